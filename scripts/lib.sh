@@ -1,0 +1,75 @@
+# shellcheck shell=bash
+# Shared by the scripts, which source it and then run in the repository's root.
+
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/cclkit
+
+# PROFILE=dev runs a script on the debug build.
+profile=${PROFILE:-release}
+# shellcheck disable=SC2034
+built=$PWD/target/${profile/dev/debug}
+
+build() {
+    cargo build --quiet --profile "$profile" "$@"
+}
+
+fail() {
+    echo "error: $*" >&2
+    exit 1
+}
+
+# Installs those of the named Debian packages that are missing.
+debian_packages() {
+    local package missing=() sudo=()
+    for package in "$@"; do
+        [[ $(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    ((EUID == 0)) || sudo=(sudo)
+    "${sudo[@]}" apt-get update -qq
+    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "${missing[@]}" >/dev/null
+}
+
+# uv, from an environment of its own. It also sees the interpreters that pyenv holds.
+uv() {
+    if [[ ! -x $cache/uv/bin/uv ]]; then
+        python3 -m venv "$cache/uv" && "$cache/uv/bin/pip" install -q uv >&2
+    fi
+    local pyenv_versions
+    pyenv_versions=$(printf '%s:' "${PYENV_ROOT:-$HOME/.pyenv}"/versions/*/bin)
+    PATH=$PATH:${pyenv_versions%:} UV_SYSTEM_CERTS=1 "$cache/uv/bin/uv" "$@"
+}
+
+# Prints the folder of a cached Python environment that holds scripts/envs/NAME.txt, whose first
+# line is "# python VERSION".
+python_env() {
+    local requirements=scripts/envs/$1.txt folder=$cache/envs/$1 version
+    read -r _ _ version <"$requirements"
+    [[ -x $folder/bin/python ]] || uv venv -q --python "$version" "$folder" >&2 || return
+    uv pip install -q --python "$folder/bin/python" -r "$requirements" >&2 || return
+    echo "$folder"
+}
+
+# Runs the named scripts of a folder, or all of them, and fails if any did.
+run_parts() {
+    local folder=$1 part started failed=() known=()
+    shift
+    for part in "$folder"/*; do known+=("${part##*/}"); done
+    if [[ ${1:-} == --list || ${1:-} == --help ]]; then
+        for part in "${known[@]}"; do printf '%-22s%s\n' "$part" "$(sed -n '2s/^# //p' "$folder/$part")"; done
+        return
+    fi
+    for part in "$@"; do
+        [[ -f $folder/$part ]] || fail "no part is named '$part'; there are: ${known[*]}"
+    done
+    (($#)) || set -- "${known[@]}"
+    for part in "$@"; do
+        echo "== $part"
+        started=$SECONDS
+        bash "$folder/$part" || failed+=("$part")
+        echo "== $part took $((SECONDS - started)) s"
+    done
+    ((${#failed[@]} == 0)) || fail "failed: ${failed[*]}"
+}

@@ -1,0 +1,393 @@
+//! The arguments of calls. Counts and offsets are in elements, unless a field says bytes.
+
+use std::ffi::c_void;
+
+use crate::named::named_enum;
+use crate::{DType, Op, Scalar};
+
+named_enum! {
+    /// A kind of call on a communicator.
+    #[non_exhaustive]
+    pub enum Call as "call" {
+        /// Every rank gets the reduction of all inputs.
+        AllReduce = (CCLKIT_CALL_ALL_REDUCE, "all_reduce"),
+        /// The root gets the reduction of all inputs.
+        Reduce = (CCLKIT_CALL_REDUCE, "reduce"),
+        /// Every rank gets the root's input.
+        Broadcast = (CCLKIT_CALL_BROADCAST, "broadcast"),
+        /// Every rank gets all inputs, in rank order.
+        AllGather = (CCLKIT_CALL_ALL_GATHER, "all_gather"),
+        /// Rank `r` gets block `r` of the reduction of all inputs.
+        ReduceScatter = (CCLKIT_CALL_REDUCE_SCATTER, "reduce_scatter"),
+        /// Rank `r` gets block `r` of each input, in rank order.
+        AllToAll = (CCLKIT_CALL_ALL_TO_ALL, "all_to_all"),
+        /// As `AllToAll`, with a count and an offset for each block.
+        AllToAllV = (CCLKIT_CALL_ALL_TO_ALL_V, "all_to_all_v"),
+        /// The root gets all inputs, in rank order.
+        Gather = (CCLKIT_CALL_GATHER, "gather"),
+        /// Rank `r` gets block `r` of the root's input.
+        Scatter = (CCLKIT_CALL_SCATTER, "scatter"),
+        /// One message to a peer.
+        Send = (CCLKIT_CALL_SEND, "send"),
+        /// One message from a peer.
+        Recv = (CCLKIT_CALL_RECV, "recv"),
+        /// Sends and receives that progress together.
+        Batch = (CCLKIT_CALL_BATCH, "batch"),
+        /// No rank's stream passes it before every rank's stream has reached it.
+        Barrier = (CCLKIT_CALL_BARRIER, "barrier"),
+        /// New communicators over parts of this one. The host does it with `init`.
+        Split = (CCLKIT_CALL_SPLIT, "split"),
+    }
+}
+
+impl Call {
+    /// The calls that a [`Collective`] describes.
+    pub const COLLECTIVES: &'static [Self] = &[
+        Self::AllReduce,
+        Self::Reduce,
+        Self::Broadcast,
+        Self::AllGather,
+        Self::ReduceScatter,
+        Self::AllToAll,
+        Self::Gather,
+        Self::Scatter,
+    ];
+
+    /// Whether it takes an [`Op`].
+    #[inline]
+    pub const fn reduces(self) -> bool {
+        matches!(self, Self::AllReduce | Self::Reduce | Self::ReduceScatter)
+    }
+
+    /// Whether it takes a root.
+    #[inline]
+    pub const fn has_root(self) -> bool {
+        matches!(self, Self::Reduce | Self::Broadcast | Self::Gather | Self::Scatter)
+    }
+}
+
+/// One of [`Call::COLLECTIVES`], with NCCL's meaning of every argument.
+///
+/// Each buffer is a run of blocks of `count` elements, and is null where it has none:
+///
+/// | call | blocks in `send` | blocks in `recv` | in place when |
+/// |---|---|---|---|
+/// | all_reduce | 1 | 1 | `send == recv` |
+/// | reduce | 1 | 1 on the root | `send == recv` |
+/// | broadcast | 1 on the root | 1 | `send == recv` |
+/// | all_gather | 1 | one per rank | `send` is this rank's block of `recv` |
+/// | reduce_scatter | one per rank | 1 | `recv` is this rank's block of `send` |
+/// | all_to_all | one per rank | one per rank | never |
+/// | gather | 1 | one per rank, on the root | `send` is the root's block of `recv` |
+/// | scatter | one per rank, on the root | 1 | `recv` is the root's block of `send` |
+///
+/// An adaptor never sees a `count` of zero, nor any other overlap of the two buffers.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Collective {
+    /// Which collective this is.
+    pub call: Call,
+    /// The input, in device memory.
+    pub send: *const c_void,
+    /// The output, in device memory.
+    pub recv: *mut c_void,
+    /// Elements per block.
+    pub count: usize,
+    /// The type of the elements.
+    pub dtype: DType,
+    /// How elements combine; [`Op::Sum`] where the call does not reduce.
+    pub op: Op,
+    /// This rank's factor, for [`Op::PreMulSum`].
+    pub factor: Scalar,
+    /// The root's rank; zero where the call has none.
+    pub root: usize,
+}
+
+impl Collective {
+    /// A call with [`Op::Sum`] and root zero.
+    #[inline]
+    pub const fn new(
+        call: Call,
+        send: *const c_void,
+        recv: *mut c_void,
+        count: usize,
+        dtype: DType,
+    ) -> Self {
+        Self { call, send, recv, count, dtype, op: Op::Sum, factor: Scalar::from_bits(0), root: 0 }
+    }
+
+    /// The same call with another op.
+    #[inline]
+    #[must_use]
+    pub const fn with_op(self, op: Op) -> Self {
+        Self { op, ..self }
+    }
+
+    /// The same call as an [`Op::PreMulSum`] with this rank's `factor`.
+    #[inline]
+    #[must_use]
+    pub const fn with_factor(self, factor: Scalar) -> Self {
+        Self { op: Op::PreMulSum, factor, ..self }
+    }
+
+    /// The same call with another root.
+    #[inline]
+    #[must_use]
+    pub const fn with_root(self, root: usize) -> Self {
+        Self { root, ..self }
+    }
+
+    /// Bytes per block.
+    #[inline]
+    pub const fn block_bytes(&self) -> usize {
+        self.count * self.dtype.size()
+    }
+
+    /// How many blocks `send` holds on `rank`.
+    #[inline]
+    pub const fn send_blocks(&self, rank: usize, world_size: usize) -> usize {
+        match self.call {
+            Call::Broadcast | Call::Scatter if rank != self.root => 0,
+            Call::ReduceScatter | Call::AllToAll | Call::Scatter => world_size,
+            _ => 1,
+        }
+    }
+
+    /// How many blocks `recv` holds on `rank`.
+    #[inline]
+    pub const fn recv_blocks(&self, rank: usize, world_size: usize) -> usize {
+        match self.call {
+            Call::Reduce | Call::Gather if rank != self.root => 0,
+            Call::AllGather | Call::AllToAll | Call::Gather => world_size,
+            _ => 1,
+        }
+    }
+
+    /// Where block `index` of `send` starts.
+    #[inline]
+    pub const fn send_block(&self, index: usize) -> *const c_void {
+        self.send.wrapping_byte_add(index * self.block_bytes())
+    }
+
+    /// Where block `index` of `recv` starts.
+    #[inline]
+    pub const fn recv_block(&self, index: usize) -> *mut c_void {
+        self.recv.wrapping_byte_add(index * self.block_bytes())
+    }
+
+    /// Whether the buffers of `rank` lie in the call's in-place form.
+    #[inline]
+    pub fn is_in_place(&self, rank: usize) -> bool {
+        match self.call {
+            Call::AllToAll => false,
+            Call::AllGather | Call::Gather => self.send == self.recv_block(rank),
+            Call::ReduceScatter | Call::Scatter => self.send_block(rank) == self.recv,
+            _ => self.send == self.recv,
+        }
+    }
+}
+
+/// An all-to-all whose blocks differ in size. Each slice has one entry per rank.
+///
+/// Any count may be zero, and a buffer whose counts are all zero may be null.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct AllToAllV<'a> {
+    /// The input, in device memory.
+    pub send: *const c_void,
+    /// Elements that go to each rank.
+    pub send_counts: &'a [usize],
+    /// Where each rank's block starts in `send`.
+    pub send_offsets: &'a [usize],
+    /// The output, in device memory.
+    pub recv: *mut c_void,
+    /// Elements that come from each rank.
+    pub recv_counts: &'a [usize],
+    /// Where each rank's block starts in `recv`.
+    pub recv_offsets: &'a [usize],
+    /// The type of the elements.
+    pub dtype: DType,
+}
+
+impl<'a> AllToAllV<'a> {
+    /// From each side's buffer, counts and offsets.
+    pub const fn new(
+        (send, send_counts, send_offsets): (*const c_void, &'a [usize], &'a [usize]),
+        (recv, recv_counts, recv_offsets): (*mut c_void, &'a [usize], &'a [usize]),
+        dtype: DType,
+    ) -> Self {
+        Self { send, send_counts, send_offsets, recv, recv_counts, recv_offsets, dtype }
+    }
+
+    /// The block that goes to `peer`.
+    pub const fn send_to(&self, peer: usize) -> Transfer {
+        let start = self.send.wrapping_byte_add(self.send_offsets[peer] * self.dtype.size());
+        Transfer::send(start, self.send_counts[peer], self.dtype, peer)
+    }
+
+    /// The block that comes from `peer`.
+    pub const fn recv_from(&self, peer: usize) -> Transfer {
+        let start = self.recv.wrapping_byte_add(self.recv_offsets[peer] * self.dtype.size());
+        Transfer::recv(start, self.recv_counts[peer], self.dtype, peer)
+    }
+}
+
+named_enum! {
+    /// Which way a [`Transfer`] goes.
+    pub enum Direction as "direction" {
+        /// To the peer.
+        Send = (CCLKIT_DIRECTION_SEND, "send"),
+        /// From the peer.
+        Recv = (CCLKIT_DIRECTION_RECV, "recv"),
+    }
+}
+
+/// One message to or from a peer. Messages between two ranks match in order.
+///
+/// An adaptor never sees a `count` of zero, and sees its own rank as `peer` only in a batch,
+/// where it declares [`Feature::SelfSend`](crate::Feature::SelfSend).
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Transfer {
+    /// Which way it goes.
+    pub direction: Direction,
+    /// Device memory, which a send only reads.
+    pub buffer: *mut c_void,
+    /// Elements in the message.
+    pub count: usize,
+    /// The type of the elements.
+    pub dtype: DType,
+    /// The other rank.
+    pub peer: usize,
+}
+
+impl Transfer {
+    /// A message to `peer`.
+    #[inline]
+    pub const fn send(buffer: *const c_void, count: usize, dtype: DType, peer: usize) -> Self {
+        Self { direction: Direction::Send, buffer: buffer.cast_mut(), count, dtype, peer }
+    }
+
+    /// A message from `peer`.
+    #[inline]
+    pub const fn recv(buffer: *mut c_void, count: usize, dtype: DType, peer: usize) -> Self {
+        Self { direction: Direction::Recv, buffer, count, dtype, peer }
+    }
+
+    /// [`Call::Send`] or [`Call::Recv`].
+    #[inline]
+    pub const fn call(&self) -> Call {
+        match self.direction {
+            Direction::Send => Call::Send,
+            Direction::Recv => Call::Recv,
+        }
+    }
+
+    /// Bytes in the message.
+    #[inline]
+    pub const fn bytes(&self) -> usize {
+        self.count * self.dtype.size()
+    }
+}
+
+named_enum! {
+    /// Which memories a [`Memcpy`] joins.
+    pub enum CopyKind as "kind of copy" {
+        /// From ordinary host memory to the device.
+        ToDevice = (CCLKIT_COPY_TO_DEVICE, "to_device"),
+        /// From the device to ordinary host memory.
+        ToHost = (CCLKIT_COPY_TO_HOST, "to_host"),
+        /// Within the device.
+        OnDevice = (CCLKIT_COPY_ON_DEVICE, "on_device"),
+    }
+}
+
+/// A copy between two ranges that are not empty and do not overlap, at any alignment.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Memcpy {
+    /// Which memories `src` and `dst` are in.
+    pub kind: CopyKind,
+    /// Where the bytes go.
+    pub dst: *mut c_void,
+    /// Where they come from.
+    pub src: *const c_void,
+    /// How many there are.
+    pub bytes: usize,
+}
+
+impl Memcpy {
+    /// Copies `bytes` from `src` to `dst`.
+    #[inline]
+    pub const fn new(kind: CopyKind, dst: *mut c_void, src: *const c_void, bytes: usize) -> Self {
+        Self { kind, dst, src, bytes }
+    }
+}
+
+/// `dst[i] = src[i] × factor` on floats in device memory. `dst` is `src` or lies apart from it.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Scale {
+    /// The output.
+    pub dst: *mut c_void,
+    /// The input.
+    pub src: *const c_void,
+    /// Elements in each.
+    pub count: usize,
+    /// The type of the elements.
+    pub dtype: DType,
+    /// The factor, which the adaptor may round to `dtype` first.
+    pub factor: f64,
+}
+
+impl Scale {
+    /// Scales `count` elements from `src` into `dst`.
+    pub const fn new(
+        dst: *mut c_void,
+        src: *const c_void,
+        count: usize,
+        dtype: DType,
+        factor: f64,
+    ) -> Self {
+        Self { dst, src, count, dtype, factor }
+    }
+}
+
+/// `dst[i] = dst[i] op src[i]` in device memory, for sum, prod, max or min. The two lie apart.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct ReduceLocal {
+    /// One input, and the output.
+    pub dst: *mut c_void,
+    /// The other input.
+    pub src: *const c_void,
+    /// Elements in each.
+    pub count: usize,
+    /// The type of the elements.
+    pub dtype: DType,
+    /// How elements combine.
+    pub op: Op,
+}
+
+impl ReduceLocal {
+    /// Folds `count` elements of `src` into `dst`.
+    pub const fn new(
+        dst: *mut c_void,
+        src: *const c_void,
+        count: usize,
+        dtype: DType,
+        op: Op,
+    ) -> Self {
+        Self { dst, src, count, dtype, op }
+    }
+}
+
+macro_rules! plain_addresses {
+    ($($type:ty),+) => {$(
+        // SAFETY: the pointers are only addresses here; using them takes an unsafe call.
+        unsafe impl Send for $type {}
+        // SAFETY: as above.
+        unsafe impl Sync for $type {}
+    )+};
+}
+plain_addresses!(Collective, AllToAllV<'_>, Transfer, Memcpy, Scale, ReduceLocal);

@@ -1,0 +1,152 @@
+//! What buffers hold, and how their elements combine.
+
+use half::{bf16, f16};
+
+use crate::named::named_enum;
+
+named_enum! {
+    /// The type of a buffer's elements: NCCL's twelve, under NCCL's numbers.
+    ///
+    /// The enum is exhaustive on purpose, so that a vendor maps it with no default arm.
+    pub enum DType as "dtype" {
+        /// Signed, 8 bits.
+        I8 = (CCLKIT_DTYPE_I8, "i8"),
+        /// Unsigned, 8 bits.
+        U8 = (CCLKIT_DTYPE_U8, "u8"),
+        /// Signed, 32 bits.
+        I32 = (CCLKIT_DTYPE_I32, "i32"),
+        /// Unsigned, 32 bits.
+        U32 = (CCLKIT_DTYPE_U32, "u32"),
+        /// Signed, 64 bits.
+        I64 = (CCLKIT_DTYPE_I64, "i64"),
+        /// Unsigned, 64 bits.
+        U64 = (CCLKIT_DTYPE_U64, "u64"),
+        /// IEEE 754 binary16.
+        F16 = (CCLKIT_DTYPE_F16, "f16"),
+        /// IEEE 754 binary32.
+        F32 = (CCLKIT_DTYPE_F32, "f32"),
+        /// IEEE 754 binary64.
+        F64 = (CCLKIT_DTYPE_F64, "f64"),
+        /// The top half of a binary32.
+        BF16 = (CCLKIT_DTYPE_BF16, "bf16"),
+        /// OCP fp8 with 4 exponent bits: no infinity, and 448 is the largest value.
+        F8E4M3 = (CCLKIT_DTYPE_F8E4M3, "f8e4m3"),
+        /// OCP fp8 with 5 exponent bits: the top half of a binary16.
+        F8E5M2 = (CCLKIT_DTYPE_F8E5M2, "f8e5m2"),
+    }
+}
+
+impl DType {
+    /// Bytes per element.
+    #[inline]
+    pub const fn size(self) -> usize {
+        match self {
+            Self::I8 | Self::U8 | Self::F8E4M3 | Self::F8E5M2 => 1,
+            Self::F16 | Self::BF16 => 2,
+            Self::I32 | Self::U32 | Self::F32 => 4,
+            Self::I64 | Self::U64 | Self::F64 => 8,
+        }
+    }
+
+    /// Whether this is a floating-point type.
+    #[inline]
+    pub const fn is_float(self) -> bool {
+        !matches!(self, Self::I8 | Self::U8 | Self::I32 | Self::U32 | Self::I64 | Self::U64)
+    }
+}
+
+named_enum! {
+    /// How a reduction combines the ranks' elements. Exhaustive, as [`DType`] is.
+    pub enum Op as "op" {
+        /// The sum; integers wrap.
+        Sum = (CCLKIT_OP_SUM, "sum"),
+        /// The product; integers wrap.
+        Prod = (CCLKIT_OP_PROD, "prod"),
+        /// The largest.
+        Max = (CCLKIT_OP_MAX, "max"),
+        /// The smallest.
+        Min = (CCLKIT_OP_MIN, "min"),
+        /// The sum divided by the number of ranks; integers wrap, then truncate toward zero.
+        Avg = (CCLKIT_OP_AVG, "avg"),
+        /// The sum, after each rank has multiplied its input by its own factor.
+        PreMulSum = (CCLKIT_OP_PREMULSUM, "premulsum"),
+    }
+}
+
+/// One element, in the dtype of the call that carries it.
+///
+/// Its bytes come first in memory, so a pointer to a `Scalar` is a pointer to the element.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Scalar(u64);
+
+const _: () = assert!(cfg!(target_endian = "little"), "a Scalar's bytes must come first");
+
+impl Scalar {
+    /// From the element's bits, zero-extended.
+    pub const fn from_bits(bits: u64) -> Self {
+        Self(bits)
+    }
+
+    /// The element's bits, zero-extended.
+    pub const fn to_bits(self) -> u64 {
+        self.0
+    }
+
+    /// The value as an element of `dtype`: exact for floats, and the nearest for large integers.
+    pub fn to_f64(self, dtype: DType) -> f64 {
+        let bits = self.0;
+        match dtype {
+            DType::I8 => f64::from(bits as i8),
+            DType::U8 => f64::from(bits as u8),
+            DType::I32 => f64::from(bits as i32),
+            DType::U32 => f64::from(bits as u32),
+            DType::I64 => bits as i64 as f64,
+            DType::U64 => bits as f64,
+            DType::F16 => f16::from_bits(bits as u16).to_f64(),
+            DType::F32 => f64::from(f32::from_bits(bits as u32)),
+            DType::F64 => f64::from_bits(bits),
+            DType::BF16 => bf16::from_bits(bits as u16).to_f64(),
+            DType::F8E4M3 => e4m3_to_f64(bits as u8),
+            DType::F8E5M2 => f16::from_bits((bits as u16) << 8).to_f64(),
+        }
+    }
+}
+
+fn e4m3_to_f64(bits: u8) -> f64 {
+    if bits & 0x7f == 0x7f {
+        return f64::NAN;
+    }
+    // Laid over a binary16 the fields line up, subnormals too; only the bias differs, by 8.
+    let widened = u16::from(bits & 0x80) << 8 | u16::from(bits & 0x7f) << 7;
+    f16::from_bits(widened).to_f64() * 256.0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_read_as_people_type_them() {
+        assert_eq!(" BF16 ".parse::<DType>().unwrap(), DType::BF16);
+        assert_eq!("Pre_Mul-Sum".parse::<Op>().unwrap(), Op::PreMulSum);
+        let error = "f24".parse::<DType>().unwrap_err().to_string();
+        assert!(error.contains("\"f24\"") && error.contains("bf16"), "{error}");
+    }
+
+    #[test]
+    fn a_scalar_reads_in_its_own_dtype() {
+        for (dtype, bits, value) in [
+            (DType::I8, 0xfe, -2.0),
+            (DType::U8, 0xfe, 254.0),
+            (DType::BF16, 0x3fc0, 1.5),
+            (DType::F16, 0x3e00, 1.5),
+            (DType::F8E4M3, 0x7e, 448.0),
+            (DType::F8E4M3, 0x81, -1.0 / 512.0),
+            (DType::F8E5M2, 0x7b, 57344.0),
+        ] {
+            assert_eq!(Scalar::from_bits(bits).to_f64(dtype), value, "{dtype}");
+        }
+        assert!(Scalar::from_bits(0xff).to_f64(DType::F8E4M3).is_nan());
+    }
+}

@@ -1,0 +1,34 @@
+//! All that a vendor sees of cclkit: implement [`Adaptor`], then call [`register_adaptor!`].
+//!
+//! The crate then works as an `rlib` that a program bundles, and as a `cdylib` that any host
+//! loads. Both go through the C table in [`abi`].
+
+pub mod abi;
+mod adaptor;
+mod call;
+mod capabilities;
+mod element;
+mod error;
+mod named;
+mod options;
+mod plugin;
+mod setup;
+
+pub use adaptor::{Adaptor, Event, Progress};
+pub use call::{
+    AllToAllV, Call, Collective, CopyKind, Direction, Memcpy, ReduceLocal, Scale, Transfer,
+};
+pub use capabilities::{Capabilities, Feature};
+pub use element::{DType, Op, Scalar};
+pub use error::{Error, ErrorKind, Result};
+pub use options::Options;
+pub use setup::{Bootstrap, Cancel, Init, Library, Open, RankEnvironment};
+/// Events logged with this reach the host's subscriber, from a loaded plugin too.
+pub use tracing;
+
+/// For [`register_adaptor!`] and the host crate; no part of the stable API.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::plugin::{Registration, bundled};
+    pub use inventory;
+}

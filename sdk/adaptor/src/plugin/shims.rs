@@ -1,0 +1,294 @@
+//! The C table of a Rust adaptor: one generic shim per slot, none of which lets a panic out.
+//!
+//! Every shim's safety contract is the ABI's: handles are those that the matching shim returned,
+//! and the other pointers are valid during the call.
+
+use std::any::Any;
+use std::ffi::c_void;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicU32;
+use std::time::Duration;
+
+use super::bootstrap::HostBootstrap;
+use crate::abi::*;
+use crate::{Adaptor, Cancel, Error, ErrorKind, Event, Init, Open, Options, Progress, Result};
+
+type Handle = *mut c_void;
+type BoxedEvent<A> = Box<dyn Event<<A as Adaptor>::Stream>>;
+
+pub(super) fn table<A: Adaptor>(version: &str) -> cclkit_adaptor {
+    let leak = |text: &str| to_c_text(text).into_raw().cast_const();
+    cclkit_adaptor {
+        size: size_of::<cclkit_adaptor>(),
+        name: leak(A::NAME),
+        version: leak(version),
+        option_keys: leak(&A::OPTIONS.join(",")),
+        open: Some(open::<A>),
+        alloc: Some(alloc::<A>),
+        free: Some(free::<A>),
+        copy: Some(copy::<A>),
+        create_stream: Some(create_stream::<A>),
+        stream_sync: Some(stream_sync::<A>),
+        init: Some(init::<A>),
+        all_reduce: Some(all_reduce::<A>),
+        send: Some(send::<A>),
+        recv: Some(recv::<A>),
+        close: Some(release::<A>),
+        destroy_stream: Some(destroy::<A::Stream>),
+        destroy_comm: Some(destroy::<A::Comm>),
+        capabilities: Some(capabilities::<A>),
+        probe: Some(probe::<A>),
+        device_count: Some(device_count::<A>),
+        rank_environment: Some(rank_environment::<A>),
+        describe_device: Some(describe_device::<A>),
+        scale: Some(scale::<A>),
+        reduce_local: Some(reduce_local::<A>),
+        record_event: Some(record_event::<A>),
+        event_sync: Some(event_sync::<A>),
+        event_hold: Some(event_hold::<A>),
+        destroy_event: Some(destroy::<BoxedEvent<A>>),
+        adopt_stream: Some(adopt_stream::<A>),
+        stream_handle: Some(stream_handle::<A>),
+        batch: Some(batch::<A>),
+        reduce: Some(reduce::<A>),
+        broadcast: Some(broadcast::<A>),
+        all_gather: Some(all_gather::<A>),
+        reduce_scatter: Some(reduce_scatter::<A>),
+        all_to_all: Some(all_to_all::<A>),
+        all_to_all_v: Some(all_to_all_v::<A>),
+        gather: Some(gather::<A>),
+        scatter: Some(scatter::<A>),
+        barrier: Some(barrier::<A>),
+        abort: Some(abort::<A>),
+        async_error: Some(async_error::<A>),
+    }
+}
+
+/// Declares shims that take a last `error` argument, and turn their body's result into a status.
+macro_rules! shims {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) $body:block)+) => {$(
+        unsafe extern "C" fn $name<A: Adaptor>($($argument: $type,)* error: *mut cclkit_error) -> cclkit_status {
+            // SAFETY: the module's contract covers every pointer that a body uses.
+            let body = || -> Result<()> { unsafe { $body } };
+            match catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| Err(panicked(panic))) {
+                Ok(()) => CCLKIT_OK,
+                // SAFETY: the module's contract covers `error`.
+                Err(cause) => unsafe { report(error, &cause) },
+            }
+        }
+    )+};
+}
+
+/// Declares shims that pass one struct of arguments to the method of the same name.
+macro_rules! communicator_shims {
+    ($($method:ident($arguments:ty)),+ $(,)?) => {$(shims! {
+        fn $method(device: Handle, comm: Handle, call: *const $arguments, stream: Handle) {
+            view::<A>(device).$method(view(comm), (*call).read()?, view(stream))
+        }
+    })+};
+}
+
+communicator_shims! {
+    all_reduce(cclkit_collective),
+    reduce(cclkit_collective),
+    broadcast(cclkit_collective),
+    all_gather(cclkit_collective),
+    reduce_scatter(cclkit_collective),
+    all_to_all(cclkit_collective),
+    all_to_all_v(cclkit_all_to_all_v),
+    gather(cclkit_collective),
+    scatter(cclkit_collective),
+    send(cclkit_transfer),
+    recv(cclkit_transfer),
+}
+
+shims! {
+    fn open(request: *const cclkit_open, device: *mut Handle) {
+        let request = &*request;
+        let job_rank = (request.job_rank != CCLKIT_UNKNOWN).then_some(request.job_rank as usize);
+        let options = read_options(request.options);
+        give(device, A::open(&Open { index: request.index as usize, options, job_rank }))
+    }
+
+    fn alloc(device: Handle, bytes: usize, memory: *mut *mut c_void) {
+        view::<A>(device).alloc(bytes).map(|start| *memory = start)
+    }
+
+    fn free(device: Handle, memory: *mut c_void, bytes: usize) {
+        view::<A>(device).free(memory, bytes)
+    }
+
+    fn copy(device: Handle, call: *const cclkit_memcpy, stream: Handle) {
+        view::<A>(device).copy((*call).read()?, view(stream))
+    }
+
+    fn create_stream(device: Handle, stream: *mut Handle) {
+        give(stream, view::<A>(device).create_stream())
+    }
+
+    fn stream_sync(device: Handle, stream: Handle, limit_ns: u64, done: *mut u32) {
+        let progress = view::<A>(device).stream_sync(view(stream), Duration::from_nanos(limit_ns));
+        progress.map(|progress| *done = u32::from(progress == Progress::Done))
+    }
+
+    fn init(device: Handle, request: *const cclkit_init, comm: *mut Handle) {
+        let request = &*request;
+        let world_size = request.world_size as usize;
+        let init = Init {
+            rank: request.rank as usize,
+            world_size,
+            name: &from_c_text(request.name).unwrap_or_default(),
+            options: &read_options(request.options),
+            timeout: Duration::from_nanos(request.timeout_ns),
+            cancel: Cancel::new(AtomicU32::from_ptr(request.cancel.cast_mut())),
+            bootstrap: &HostBootstrap::new(request.bootstrap, world_size),
+        };
+        give(comm, view::<A>(device).init(&init))
+    }
+
+    fn capabilities(device: Handle, out: *mut cclkit_capabilities) {
+        let mut ours = cclkit_capabilities::from(view::<A>(device).capabilities());
+        // An older host's struct is shorter.
+        ours.size = ours.size.min(out.cast::<usize>().read());
+        out.cast::<u8>().copy_from_nonoverlapping((&raw const ours).cast(), ours.size);
+        Ok(())
+    }
+
+    fn probe(facts: *mut cclkit_facts) {
+        let library = A::probe()?;
+        put(facts, "path", library.path.map(|path| path.display().to_string()));
+        put(facts, "version", library.version);
+        put(facts, "stand_in", library.stand_in.then(String::new));
+        Ok(())
+    }
+
+    fn device_count(count: *mut u32) {
+        A::device_count().map(|known| *count = known.map_or(CCLKIT_UNKNOWN, |known| known as u32))
+    }
+
+    fn rank_environment(local_rank: u32, local_ranks: u32, facts: *mut cclkit_facts) {
+        let environment = A::rank_environment(local_rank as usize, local_ranks as usize)?;
+        for (name, value) in environment.variables {
+            put(facts, &name, Some(value));
+        }
+        put(facts, "", environment.note);
+        Ok(())
+    }
+
+    fn describe_device(device: Handle, facts: *mut cclkit_facts) {
+        put(facts, "name", view::<A>(device).device_name());
+        Ok(())
+    }
+
+    fn scale(device: Handle, call: *const cclkit_scale, stream: Handle) {
+        view::<A>(device).scale((*call).read()?, view(stream))
+    }
+
+    fn reduce_local(device: Handle, call: *const cclkit_reduce_local, stream: Handle) {
+        view::<A>(device).reduce_local((*call).read()?, view(stream))
+    }
+
+    fn record_event(device: Handle, stream: Handle, event: *mut Handle) {
+        give(event, view::<A>(device).record_event(view(stream)))
+    }
+
+    fn event_sync(_device: Handle, event: Handle, limit_ns: u64, done: *mut u32) {
+        let progress = view::<BoxedEvent<A>>(event).sync(Duration::from_nanos(limit_ns));
+        progress.map(|progress| *done = u32::from(progress == Progress::Done))
+    }
+
+    fn event_hold(_device: Handle, event: Handle, stream: Handle) {
+        view::<BoxedEvent<A>>(event).hold(view(stream))
+    }
+
+    fn adopt_stream(device: Handle, handle: usize, stream: *mut Handle) {
+        give(stream, view::<A>(device).adopt_stream(handle))
+    }
+
+    fn stream_handle(device: Handle, stream: Handle, handle: *mut usize) {
+        view::<A>(device).stream_handle(view(stream)).map(|value| *handle = value)
+    }
+
+    fn batch(device: Handle, comm: Handle, call: *const cclkit_batch, stream: Handle) {
+        let call = &*call;
+        let transfers = (0..call.count).map(|index| (**call.transfers.add(index)).read());
+        view::<A>(device).batch(view(comm), &transfers.collect::<Result<Vec<_>>>()?, view(stream))
+    }
+
+    fn barrier(device: Handle, comm: Handle, stream: Handle) {
+        view::<A>(device).barrier(view(comm), view(stream))
+    }
+
+    fn abort(device: Handle, comm: Handle) {
+        view::<A>(device).abort(view(comm))
+    }
+
+    fn async_error(device: Handle, comm: Handle) {
+        view::<A>(device).async_error(view(comm))
+    }
+}
+
+unsafe extern "C" fn destroy<T>(_device: Handle, handle: Handle) {
+    // SAFETY: the module's contract.
+    unsafe { release::<T>(handle) }
+}
+
+unsafe extern "C" fn release<T>(handle: Handle) {
+    // SAFETY: `give` boxed a `T`, and the host releases it once.
+    let value = unsafe { Box::from_raw(handle.cast::<T>()) };
+    if let Err(panic) = catch_unwind(AssertUnwindSafe(|| drop(value))) {
+        tracing::error!("dropping a {}: {}", std::any::type_name::<T>(), panicked(panic));
+    }
+}
+
+unsafe fn give<T>(out: *mut Handle, value: Result<T>) -> Result<()> {
+    // SAFETY: the module's contract covers `out`.
+    value.map(|value| unsafe { *out = Box::into_raw(Box::new(value)).cast() })
+}
+
+unsafe fn view<'a, T>(handle: Handle) -> &'a T {
+    // SAFETY: `give` boxed a `T`, and the host has not released it.
+    unsafe { &*handle.cast() }
+}
+
+unsafe fn read_options(options: *const cclkit_options) -> Options {
+    let mut read = Options::default();
+    // SAFETY: the module's contract; both arrays hold `count` texts.
+    unsafe {
+        let options = &*options;
+        for index in 0..options.count {
+            let [key, value] = [options.keys, options.values]
+                .map(|texts| from_c_text(*texts.add(index)).unwrap_or_default());
+            read.set(&key, &value);
+        }
+    }
+    read
+}
+
+unsafe fn put(facts: *mut cclkit_facts, key: &str, value: Option<String>) {
+    if let Some(value) = value {
+        // SAFETY: the module's contract covers `facts`, and both texts outlive the call.
+        unsafe { ((*facts).put)(facts, to_c_text(key).as_ptr(), to_c_text(&value).as_ptr()) }
+    }
+}
+
+#[cold]
+unsafe fn report(sink: *mut cclkit_error, error: &Error) -> cclkit_status {
+    let (text, help) = (to_c_text(error.message()), error.help().map(to_c_text));
+    let help = help.as_ref().map_or(std::ptr::null(), |help| help.as_ptr());
+    // SAFETY: the module's contract covers `sink`, and both texts outlive the call.
+    unsafe { ((*sink).report)(sink, error.vendor_code().unwrap_or(0), text.as_ptr(), help) };
+    error.kind().code()
+}
+
+#[cold]
+fn panicked(panic: Box<dyn Any + Send>) -> Error {
+    let text = panic
+        .downcast_ref::<String>()
+        .map(String::as_str)
+        .or(panic.downcast_ref::<&str>().copied());
+    Error::new(
+        ErrorKind::Internal,
+        format!("the adaptor panicked: {}", text.unwrap_or("no message")),
+    )
+}
