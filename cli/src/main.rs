@@ -1,0 +1,45 @@
+//! The `cclkit` command: arguments and printing only, one file per command.
+
+#[allow(dead_code)]
+mod arguments;
+mod completions;
+mod output;
+
+use std::process::ExitCode;
+
+use cclkit_adaptor::Result;
+use clap::{Parser, Subcommand};
+
+// The bundled adaptors. The linker drops a crate that nothing names.
+
+/// Collective communication on new accelerators: start an adaptor, check it, and run on it.
+#[derive(Parser)]
+#[command(name = "cclkit", version)]
+#[command(after_help = "Exit status: 0 fine, 1 a check failed, 2 could not run.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Completions(completions::Args),
+}
+
+impl Command {
+    /// `Ok` holds 0, or 1 if a check failed. An `Err` means that the command could not run.
+    fn run(self) -> Result<ExitCode> {
+        match self {
+            Self::Completions(args) => args.run(),
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    // The suite starts this executable again as its ranks: they branch off here, before parsing.
+
+    Cli::parse().command.run().unwrap_or_else(|error| {
+        output::print_error(&error);
+        ExitCode::from(2)
+    })
+}
