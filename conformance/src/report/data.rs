@@ -1,0 +1,250 @@
+//! The report as data. Its JSON form is that of `conform --json`, where keys are only ever added.
+
+use std::fmt::Display;
+
+use cclkit_adaptor::{Call, DType, Library, Op};
+use serde::{Deserialize, Serialize, Serializer};
+
+/// All that one run of the suite found.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The version of the JSON form.
+    pub format: u32,
+    /// The version of cclkit that made the report.
+    pub cclkit: String,
+    /// What was tested.
+    pub adaptor: Subject,
+    /// What it was compared with.
+    pub reference: ReferenceInfo,
+    /// `quick`, `standard` or `full`.
+    pub level: String,
+    /// The seed of every input.
+    pub seed: u64,
+    /// How many cases were selected. More than `cases` holds, if the run stopped early.
+    pub selected: usize,
+    /// Whether a signal ended the run.
+    pub interrupted: bool,
+    /// How long the run took: the one field that differs between two runs with the same seed.
+    pub seconds: f64,
+    /// What a reader should know about the run, one sentence each.
+    pub notes: Vec<String>,
+    /// The counts of `cases`.
+    pub summary: Summary,
+    /// The failures, grouped by what they share.
+    pub findings: Vec<Finding>,
+    /// Each case that was run or skipped.
+    pub cases: Vec<CaseReport>,
+}
+
+impl Report {
+    /// The version of the JSON form. It rises only if a key changes its meaning.
+    pub const FORMAT: u32 = 1;
+
+    /// A report on `adaptor` against the oracle, with no case yet.
+    pub fn new(adaptor: Subject, level: impl Display, seed: u64) -> Self {
+        Self {
+            format: Self::FORMAT,
+            cclkit: env!("CARGO_PKG_VERSION").to_owned(),
+            adaptor,
+            reference: ReferenceInfo::oracle(),
+            level: level.to_string(),
+            seed,
+            selected: 0,
+            interrupted: false,
+            seconds: 0.0,
+            notes: Vec::new(),
+            summary: Summary::default(),
+            findings: Vec::new(),
+            cases: Vec::new(),
+        }
+    }
+
+    /// Adds a case, and counts it.
+    pub fn push(&mut self, case: CaseReport) {
+        self.summary.count(case.status);
+        self.cases.push(case);
+    }
+
+    /// Whether the adaptor passed. A run that was interrupted, or in which nothing passed, did not.
+    pub fn passed(&self) -> bool {
+        self.summary.failed == 0 && self.summary.passed > 0 && !self.interrupted
+    }
+}
+
+/// An adaptor, and what it ran on.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Subject {
+    /// The adaptor's name.
+    pub name: String,
+    /// The adaptor's version.
+    pub version: String,
+    /// The plugin's file, unless the adaptor is bundled.
+    pub path: Option<String>,
+    /// The vendor's library under it.
+    pub library: LibraryInfo,
+    /// The device's model.
+    pub device: Option<String>,
+}
+
+/// A vendor's library. All is empty for an adaptor that loads none.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LibraryInfo {
+    /// The file that was loaded.
+    pub path: Option<String>,
+    /// The version that it reports.
+    pub version: Option<String>,
+    /// It only imitates the vendor's library.
+    pub stand_in: bool,
+}
+
+impl From<Library> for LibraryInfo {
+    fn from(library: Library) -> Self {
+        let path = library.path.map(|path| path.display().to_string());
+        Self { path, version: library.version, stand_in: library.stand_in }
+    }
+}
+
+/// Where the expected results came from.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ReferenceInfo {
+    /// Which kind of reference it is.
+    pub kind: ReferenceKind,
+    /// `oracle`, or the name of the adaptor that ran or was recorded.
+    pub name: String,
+    /// How many cases were really compared with it.
+    pub compared: usize,
+}
+
+impl ReferenceInfo {
+    fn oracle() -> Self {
+        Self { kind: ReferenceKind::Oracle, name: "oracle".to_owned(), compared: 0 }
+    }
+}
+
+/// The kinds of reference.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ReferenceKind {
+    /// The suite's own exact arithmetic.
+    Oracle,
+    /// Another adaptor, run on the same cases.
+    Live,
+    /// What `cclkit record` saved of another adaptor.
+    Recording,
+}
+
+/// How many cases ended in each [`Status`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[expect(missing_docs, reason = "each counts the status of its name")]
+pub struct Summary {
+    pub passed: usize,
+    pub failed: usize,
+    pub skipped: usize,
+    pub waived: usize,
+}
+
+impl Summary {
+    pub(crate) fn count(&mut self, status: Status) {
+        *match status {
+            Status::Passed => &mut self.passed,
+            Status::Failed => &mut self.failed,
+            Status::Skipped => &mut self.skipped,
+            Status::Waived => &mut self.waived,
+        } += 1;
+    }
+}
+
+/// How one case ended.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct CaseReport {
+    /// The case's stable id.
+    pub id: String,
+    /// The rule that it broke, or else the one that it checks: `R7`.
+    pub rule: String,
+    /// How the host served its call. A skipped case may have none.
+    pub route: Option<Route>,
+    /// How it ended.
+    pub status: Status,
+    /// Why it failed, was skipped or is waived. Empty for a pass.
+    pub message: String,
+    /// The call whose results it checks. Cases on ordering, lifecycle and faults have none, and
+    /// are tabled by the first part of their id.
+    #[serde(serialize_with = "by_name")]
+    pub call: Option<Call>,
+    /// The dtype of that call.
+    #[serde(serialize_with = "by_name")]
+    pub dtype: Option<DType>,
+    /// The op of that call, if it reduces.
+    #[serde(serialize_with = "by_name")]
+    pub op: Option<Op>,
+}
+
+impl CaseReport {
+    /// A case with no route, message, call, dtype or op yet.
+    pub fn new(id: impl Into<String>, rule: impl Display, status: Status) -> Self {
+        Self {
+            id: id.into(),
+            rule: rule.to_string(),
+            route: None,
+            status,
+            message: String::new(),
+            call: None,
+            dtype: None,
+            op: None,
+        }
+    }
+}
+
+fn by_name<S: Serializer>(value: &Option<impl Display>, out: S) -> Result<S::Ok, S::Error> {
+    value.as_ref().map(ToString::to_string).serialize(out)
+}
+
+/// How a case can end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    /// It ran, and kept every rule.
+    Passed,
+    /// It broke a rule.
+    Failed,
+    /// It did not run.
+    Skipped,
+    /// It broke a rule, and a waiver covers that.
+    Waived,
+}
+
+/// How the host serves a call, from the best way to the worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Route {
+    /// By the adaptor's own method.
+    Native,
+    /// On the device, from other methods.
+    Derived,
+    /// Through host memory.
+    Emulated,
+}
+
+/// Failures that look like one bug.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Finding {
+    /// The rule that they break: `R7`.
+    pub rule: String,
+    /// What that rule says.
+    pub rule_text: String,
+    /// What the cases have in common: `op avg, ranks 2 to 8`. It may be empty.
+    pub shared: String,
+    /// The id of the smallest case that fails so.
+    pub example: String,
+    /// What went wrong in that case, on one line or several.
+    pub message: String,
+    /// The known kind of bug that it looks like: `the sum, not divided`.
+    pub shape: Option<String>,
+    /// The command that runs the example again.
+    pub rerun: String,
+    /// The id of every case in the group.
+    pub cases: Vec<String>,
+}
