@@ -1,0 +1,268 @@
+//! [`Adaptor`] for any [`Vendor`].
+
+use std::ffi::{c_int, c_void};
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cclkit_adaptor::{
+    Adaptor, Call, Capabilities, Collective, Direction, Error, Event, Feature, Init, Library,
+    Memcpy, Op, Open, Progress, RankEnvironment, Result, Transfer,
+};
+
+use crate::api::{Api, Handle, SCALAR_ON_HOST, call, version_text};
+use crate::{Comm, Stream, Vendor, out};
+
+/// The adaptor of `V`, to pass to `register_adaptor!`.
+pub struct NcclLike<V: Vendor> {
+    api: Arc<Api<V>>,
+    device: Arc<V>,
+}
+
+/// Declares collectives: the method, the library's function, and its arguments between the dtype
+/// and the communicator.
+macro_rules! collectives {
+    ($($method:ident => $function:ident($($argument:ident),*);)+) => {$(
+        unsafe fn $method(&self, comm: &Comm<V>, call: Collective, stream: &Stream<V>) -> Result<()> {
+            let Collective { send, recv, count, .. } = call;
+            // SAFETY: the host vouches for the buffers, and the handles are alive.
+            self.collective(comm, call, stringify!($function), |numbers, comm| unsafe {
+                call!(self.api, $function(send, recv, count, numbers.dtype, $(numbers.$argument,)* comm, stream.raw()))
+            })
+        }
+    )+};
+}
+
+impl<V: Vendor> Adaptor for NcclLike<V> {
+    const NAME: &'static str = V::NAME;
+    type Stream = Stream<V>;
+    type Comm = Comm<V>;
+
+    fn probe() -> Result<Library> {
+        let api = Api::<V>::load()?;
+        Ok(api.library.describe(api.version.map(version_text)))
+    }
+
+    fn device_count() -> Result<Option<usize>> {
+        devices(&Api::<V>::load()?).map(Some)
+    }
+
+    fn rank_environment(local_rank: usize, local_ranks: usize) -> Result<RankEnvironment> {
+        let api = Api::<V>::load()?;
+        if local_ranks <= devices(&api)? {
+            return Ok(RankEnvironment::default());
+        }
+        V::share_devices(api.version, local_rank)
+    }
+
+    fn open(request: &Open) -> Result<Self> {
+        let (api, index) = (Api::<V>::load()?, request.index);
+        let count = devices(&api)?;
+        if index >= count {
+            let message = format!("there is no device {index}: this process sees {count}");
+            return Err(Error::invalid_argument(message));
+        }
+        Ok(Self { device: Arc::new(V::open(&api.library, index)?), api: Arc::new(api) })
+    }
+
+    fn device_name(&self) -> Option<String> {
+        self.device.device_name()
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        let api = &*self.api;
+        let groups = api.GroupStart.is_some() && api.GroupEnd.is_some();
+        let (reductions, movements): (Vec<_>, Vec<_>) = present([
+            (Call::AllReduce, true),
+            (Call::Send, true),
+            (Call::Recv, true),
+            (Call::Batch, groups),
+            (Call::Reduce, api.Reduce.is_some()),
+            (Call::ReduceScatter, api.ReduceScatter.is_some()),
+            (Call::Broadcast, api.Broadcast.is_some()),
+            (Call::AllGather, api.AllGather.is_some()),
+            (Call::AllToAll, api.AlltoAll.is_some()),
+            (Call::Gather, api.Gather.is_some()),
+            (Call::Scatter, api.Scatter.is_some()),
+        ])
+        .partition(|call| call.reduces());
+        let scales = api.RedOpCreatePreMulSum.is_some() && api.RedOpDestroy.is_some();
+        let ops = V::OPS.iter().map(|&(op, _)| op).chain(scales.then_some(Op::PreMulSum));
+
+        let mut found = Capabilities::none();
+        for &(dtype, _) in V::DTYPES {
+            let reduces = |&op: &Op| self.device.reduces(api.version, dtype, op);
+            let ops: Vec<Op> = ops.clone().filter(reduces).collect();
+            found = found.moves(&movements, &[dtype]).reduces(&reductions, &[dtype], &ops);
+        }
+        let features = present([
+            (Feature::AdoptStream, true),
+            (Feature::Events, V::EVENTS),
+            (Feature::SelfSend, V::SELF_SEND && groups),
+            (Feature::Abort, api.CommAbort.is_some()),
+            (Feature::AsyncError, api.CommGetAsyncError.is_some()),
+        ]);
+        self.device.capabilities(features.fold(found, Capabilities::with))
+    }
+
+    fn alloc(&self, bytes: usize) -> Result<*mut c_void> {
+        self.device.on_device(|| self.device.alloc(bytes))
+    }
+
+    unsafe fn free(&self, memory: *mut c_void, _bytes: usize) -> Result<()> {
+        // SAFETY: the host vouches for the memory.
+        self.device.on_device(|| unsafe { self.device.free(memory) })
+    }
+
+    unsafe fn copy(&self, copy: Memcpy, stream: &Stream<V>) -> Result<()> {
+        // SAFETY: the host vouches for both ranges.
+        self.device.on_device(|| unsafe { self.device.copy(copy, stream.raw()) })
+    }
+
+    fn create_stream(&self) -> Result<Stream<V>> {
+        let handle = self.device.on_device(|| self.device.create_stream())? as usize;
+        Ok(Stream { device: Arc::clone(&self.device), handle, adopted: false })
+    }
+
+    unsafe fn adopt_stream(&self, handle: usize) -> Result<Stream<V>> {
+        Ok(Stream { device: Arc::clone(&self.device), handle, adopted: true })
+    }
+
+    fn stream_handle(&self, stream: &Stream<V>) -> Result<usize> {
+        Ok(stream.handle)
+    }
+
+    fn stream_sync(&self, stream: &Stream<V>, limit: Duration) -> Result<Progress> {
+        stream.sync(limit)
+    }
+
+    fn record_event(&self, stream: &Stream<V>) -> Result<Box<dyn Event<Stream<V>>>> {
+        stream.record()
+    }
+
+    fn init(&self, init: &Init<'_>) -> Result<Comm<V>> {
+        Comm::join(&self.api, &self.device, init)
+    }
+
+    collectives! {
+        all_reduce => AllReduce(op);
+        reduce => Reduce(op, root);
+        reduce_scatter => ReduceScatter(op);
+        broadcast => Broadcast(root);
+        all_gather => AllGather();
+        all_to_all => AlltoAll();
+        gather => Gather(root);
+        scatter => Scatter(root);
+    }
+
+    unsafe fn send(&self, comm: &Comm<V>, call: Transfer, stream: &Stream<V>) -> Result<()> {
+        // SAFETY: the host vouches for the buffer.
+        comm.enter(|raw| unsafe {
+            self.post(raw, call, stream).and_then(|()| comm.settle(raw, "Send"))
+        })
+    }
+
+    unsafe fn recv(&self, comm: &Comm<V>, call: Transfer, stream: &Stream<V>) -> Result<()> {
+        // SAFETY: the host vouches for the buffer.
+        comm.enter(|raw| unsafe {
+            self.post(raw, call, stream).and_then(|()| comm.settle(raw, "Recv"))
+        })
+    }
+
+    unsafe fn batch(&self, comm: &Comm<V>, calls: &[Transfer], stream: &Stream<V>) -> Result<()> {
+        // SAFETY: the host vouches for the buffers.
+        comm.enter(|raw| unsafe {
+            call!(self.api, GroupStart())?;
+            let posted = calls.iter().try_for_each(|&call| self.post(raw, call, stream));
+            // The thread stays inside the group until this, whatever failed.
+            posted.and(call!(self.api, GroupEnd()))?;
+            comm.settle(raw, "GroupEnd")
+        })
+    }
+
+    fn abort(&self, comm: &Comm<V>) -> Result<()> {
+        comm.abort()
+    }
+
+    fn async_error(&self, comm: &Comm<V>) -> Result<()> {
+        comm.async_error()
+    }
+}
+
+/// A collective's arguments in the library's numbering.
+struct Numbers {
+    dtype: c_int,
+    op: c_int,
+    root: c_int,
+}
+
+impl<V: Vendor> NcclLike<V> {
+    #[inline]
+    fn collective(
+        &self,
+        comm: &Comm<V>,
+        call: Collective,
+        name: &str,
+        function: impl FnOnce(Numbers, Handle) -> Result<()>,
+    ) -> Result<()> {
+        let dtype = number(V::DTYPES, call.dtype)?;
+        comm.enter(|raw| {
+            let run = |op| {
+                function(Numbers { dtype, op, root: call.root as c_int }, raw)?;
+                comm.settle(raw, name)
+            };
+            if !call.call.reduces() {
+                return run(0);
+            } else if call.op != Op::PreMulSum {
+                return run(number(V::OPS, call.op)?);
+            }
+            let mut factor = call.factor;
+            let factor = (&raw mut factor).cast();
+            // SAFETY: the factor is read at once, and an op may go once its last call is queued.
+            unsafe {
+                let op = out(|op| {
+                    call!(self.api, RedOpCreatePreMulSum(op, factor, dtype, SCALAR_ON_HOST, raw))
+                })?;
+                // A call that was cancelled may still use the op, which goes with the communicator.
+                run(op)?;
+                call!(self.api, RedOpDestroy(op, raw))
+            }
+        })
+    }
+
+    #[inline]
+    unsafe fn post(&self, comm: Handle, call: Transfer, stream: &Stream<V>) -> Result<()> {
+        let Transfer { buffer, count, .. } = call;
+        let (dtype, peer) = (number(V::DTYPES, call.dtype)?, call.peer as c_int);
+        // SAFETY: the caller vouches for the buffer and the communicator.
+        unsafe {
+            match call.direction {
+                Direction::Send => {
+                    call!(self.api, Send(buffer, count, dtype, peer, comm, stream.raw()))
+                }
+                Direction::Recv => {
+                    call!(self.api, Recv(buffer, count, dtype, peer, comm, stream.raw()))
+                }
+            }
+        }
+    }
+}
+
+fn devices<V: Vendor>(api: &Api<V>) -> Result<usize> {
+    match V::device_count(&api.library)? {
+        0 => Err(Error::unavailable(format!("{} finds no device", api.library.path().display()))),
+        count => Ok(count),
+    }
+}
+
+fn present<T>(table: impl IntoIterator<Item = (T, bool)>) -> impl Iterator<Item = T> {
+    table.into_iter().filter_map(|(item, present)| present.then_some(item))
+}
+
+#[inline]
+fn number<T: PartialEq + Display>(table: &[(T, i32)], wanted: T) -> Result<c_int> {
+    let entry = table.iter().find(|(item, _)| *item == wanted);
+    entry
+        .map(|&(_, number)| number)
+        .ok_or_else(|| Error::unsupported(format!("the library has no {wanted}")))
+}

@@ -1,0 +1,169 @@
+//! A communicator's life: joining, one call at a time, abort and release.
+//!
+//! `CommAbort` frees the communicator, so no other thread may be inside a call on it. Every call
+//! therefore holds the handle's lock. On a non-blocking communicator the holder never waits inside
+//! the library, and lets go as soon as it sees the abort.
+
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use cclkit_adaptor::{Cancel, Error, ErrorKind, Init, Progress, Result, tracing};
+
+use crate::api::{Api, Config, Handle, IN_PROGRESS, Id, call, symbol};
+use crate::vendor::sealed::Bytes;
+use crate::{Vendor, out, poll};
+
+/// `CommDestroy` waits for the node's other ranks, which may be busy or dead. After this long it
+/// goes on in the background.
+const DESTROY_PATIENCE: Duration = Duration::from_secs(5);
+
+/// `CommAbort` stops the communicator's work at once, but then waits for the whole device, and so
+/// for other communicators.
+const ABORT_PATIENCE: Duration = Duration::from_secs(1);
+
+/// One rank's end of a communicator of the vendor's library.
+pub struct Comm<V: Vendor>(Arc<Shared<V>>);
+
+struct Shared<V: Vendor> {
+    api: Arc<Api<V>>,
+    device: Arc<V>,
+    /// Zero before the library has made it, and once it is released.
+    handle: Mutex<usize>,
+    aborted: AtomicBool,
+    cancel: Cancel,
+}
+
+impl<V: Vendor> Comm<V> {
+    pub(crate) fn join(api: &Arc<Api<V>>, device: &Arc<V>, init: &Init<'_>) -> Result<Self> {
+        let mut id = Id(V::Id::ZERO);
+        if init.rank == 0 {
+            // SAFETY: it writes one id.
+            device.on_device(|| unsafe { call!(api, GetUniqueId(&raw mut id)) })?;
+        }
+        init.bootstrap.broadcast(0, id.0.as_mut())?;
+
+        let (ranks, rank) = (init.world_size as c_int, init.rank as c_int);
+        let mut config = Config::NON_BLOCKING;
+        // SAFETY: `Vendor` says which prototype the library has, and each writes one handle.
+        let start = |comm| unsafe {
+            if api.non_blocking() {
+                call!(api, CommInitRankConfig(comm, ranks, id, rank, &raw mut config))
+            } else if V::ID_BY_POINTER {
+                let function: unsafe extern "C" fn(
+                    *mut Handle,
+                    c_int,
+                    *mut Id<V::Id>,
+                    c_int,
+                ) -> c_int = api.library.require(&symbol::<V>("CommInitRank"))?;
+                api.check("CommInitRank", function(comm, ranks, &raw mut id, rank))
+            } else {
+                call!(api, CommInitRank(comm, ranks, id, rank))
+            }
+        };
+        let comm = Self(Arc::new(Shared {
+            api: Arc::clone(api),
+            device: Arc::clone(device),
+            handle: Mutex::new(device.on_device(|| out(start))? as usize),
+            aborted: AtomicBool::new(false),
+            cancel: init.cancel,
+        }));
+        let joined = comm.enter(|handle| comm.settle(handle, "CommInitRankConfig"));
+        comm.0.aborted.store(joined.is_err(), Ordering::Release);
+        joined.map(|()| comm)
+    }
+
+    /// Runs `calls` on the handle, with the device current.
+    #[inline]
+    pub(crate) fn enter(&self, calls: impl FnOnce(Handle) -> Result<()>) -> Result<()> {
+        let handle = self.0.handle.lock().unwrap_or_else(PoisonError::into_inner);
+        self.check_alive()?;
+        self.0.device.on_device(|| calls(*handle as Handle))
+    }
+
+    /// Waits until the last call, `name`, is on its stream: a non-blocking one returns earlier.
+    #[inline]
+    pub(crate) fn settle(&self, handle: Handle, name: &str) -> Result<()> {
+        if !self.0.api.non_blocking() {
+            return Ok(());
+        }
+        let query = || match self.state(handle)? {
+            IN_PROGRESS => self.check_alive().map(|()| Progress::Pending),
+            code => self.0.api.check(name, code).map(|()| Progress::Done),
+        };
+        poll(Duration::MAX, query).map(drop)
+    }
+
+    pub(crate) fn async_error(&self) -> Result<()> {
+        // A call that holds the lock reports the error itself.
+        match self.0.handle.try_lock() {
+            Ok(handle) if *handle != 0 => {
+                let state = self.0.device.on_device(|| self.state(*handle as Handle))?;
+                self.0.api.check("CommGetAsyncError", state)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn abort(&self) -> Result<()> {
+        self.0.aborted.store(true, Ordering::Release);
+        self.release(ABORT_PATIENCE)
+    }
+
+    fn state(&self, handle: Handle) -> Result<c_int> {
+        // SAFETY: the caller holds the lock of this live handle.
+        out(|state| unsafe { call!(self.0.api, CommGetAsyncError(handle, state)) })
+    }
+
+    #[inline]
+    fn check_alive(&self) -> Result<()> {
+        if self.0.aborted.load(Ordering::Acquire) {
+            return Err(Error::new(ErrorKind::Cancelled, "the communicator was aborted"));
+        }
+        self.0.cancel.check()
+    }
+
+    fn release(&self, patience: Duration) -> Result<()> {
+        let (shared, (done, outcome)) = (Arc::clone(&self.0), mpsc::channel());
+        let releaser = thread::Builder::new()
+            .name(format!("{}-release", V::NAME))
+            .spawn(move || done.send(shared.release()).is_ok())
+            .map_err(|cause| Error::system("starting a thread", cause))?;
+        let Ok(outcome) = outcome.recv_timeout(patience) else {
+            tracing::debug!("the communicator's release goes on in the background");
+            return Ok(());
+        };
+        drop(releaser.join());
+        outcome
+    }
+}
+
+impl<V: Vendor> Shared<V> {
+    fn release(&self) -> Result<()> {
+        let mut slot = self.handle.lock().unwrap_or_else(PoisonError::into_inner);
+        let handle = std::mem::take(&mut *slot) as Handle;
+        let failed = self.aborted.load(Ordering::Acquire) || self.cancel.is_raised();
+        if handle.is_null() {
+            return Ok(());
+        }
+        // SAFETY: the handle is alive, no call is inside it, and none can get it any more.
+        self.device.on_device(|| unsafe {
+            if failed && self.api.CommAbort.is_some() {
+                call!(self.api, CommAbort(handle))
+            } else {
+                call!(self.api, CommDestroy(handle))
+            }
+        })
+    }
+}
+
+impl<V: Vendor> Drop for Comm<V> {
+    fn drop(&mut self) {
+        // After an abort this only waits for it, so that the process does not exit under it.
+        if let Err(error) = self.release(DESTROY_PATIENCE) {
+            tracing::warn!("releasing a communicator: {error}");
+        }
+    }
+}

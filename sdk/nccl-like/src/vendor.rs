@@ -1,0 +1,160 @@
+//! What a vendor supplies.
+
+use std::ffi::c_void;
+use std::path::PathBuf;
+
+use cclkit_adaptor::{Capabilities, DType, Error, Memcpy, Op, Progress, RankEnvironment, Result};
+
+use crate::SharedLibrary;
+
+/// The bytes of a library's unique id: `[u8; N]`.
+pub trait UniqueId: sealed::Bytes {}
+
+impl<const N: usize> UniqueId for [u8; N] {}
+
+pub(crate) mod sealed {
+    pub trait Bytes: Copy + AsMut<[u8]> + 'static {
+        const ZERO: Self;
+    }
+
+    impl<const N: usize> Bytes for [u8; N] {
+        const ZERO: Self = [0; N];
+    }
+}
+
+/// A library shaped like NCCL, and one open device of its runtime.
+///
+/// The library's functions are [`PREFIX`](Self::PREFIX) and then NCCL's name for them:
+///
+/// | | |
+/// |---|---|
+/// | required | `GetUniqueId`, `CommInitRank`, `CommDestroy`, `AllReduce`, `Send`, `Recv` |
+/// | collectives | `Reduce`, `Broadcast`, `AllGather`, `ReduceScatter`, `AlltoAll`, `Gather`, `Scatter` |
+/// | `batch` | `GroupStart` with `GroupEnd` |
+/// | PreMulSum | `RedOpCreatePreMulSum` with `RedOpDestroy` |
+/// | failure | `CommAbort`, `CommGetAsyncError`, `GetErrorString`, `GetLastError` |
+/// | reports | `GetVersion` |
+///
+/// The methods on memory, streams and events run inside [`on_device`](Self::on_device). Streams and
+/// events are the runtime's own handles; the caller of an `unsafe` method passes live ones.
+///
+/// # Safety
+/// Each of those functions that the library exports has NCCL's prototype, with zero for success.
+#[expect(unused_variables, reason = "the defaults name their arguments for the docs")]
+#[expect(clippy::missing_safety_doc, reason = "the trait's docs state it once")]
+pub unsafe trait Vendor: Sized + Send + Sync + 'static {
+    /// The adaptor's name. `CCLKIT_<NAME>_LIBRARY` picks the library's file.
+    const NAME: &'static str;
+
+    /// The file names of the collective library, the best first.
+    const LIBRARY: &'static [&'static str];
+
+    /// What stands for `nccl` in its functions' names.
+    const PREFIX: &'static str;
+
+    /// Functions with other names, as `("AlltoAll", "acclAllToAll")`. An empty name keeps an
+    /// optional function from being used.
+    const RENAMED: &'static [(&'static str, &'static str)] = &[];
+
+    /// The dtypes that it has, with their numbers. U8 or I8 must be among them.
+    const DTYPES: &'static [(DType, i32)];
+
+    /// The ops that it has, with their numbers. PreMulSum has none, and is not listed.
+    const OPS: &'static [(Op, i32)];
+
+    /// Its unique id, as `[u8; 128]` is NCCL's.
+    type Id: UniqueId;
+
+    /// Whether `CommInitRank` takes a pointer to the id. NCCL's takes the id itself.
+    const ID_BY_POINTER: bool = false;
+
+    /// The lowest number from `GetVersion` that will do.
+    const OLDEST_VERSION: i32 = 0;
+
+    /// Whether `CommInitRankConfig` makes non-blocking communicators as NCCL's does. With them,
+    /// `init` and a call that waits for a peer can be aborted; without, only queued work can.
+    const NON_BLOCKING: bool = false;
+
+    /// Whether a group may hold a send and a receive between a rank and itself.
+    const SELF_SEND: bool = false;
+
+    /// Whether the four methods on events are implemented.
+    const EVENTS: bool = false;
+
+    /// How many devices there are. `library` is the collective library, which also reaches the
+    /// functions of a runtime that it is linked to.
+    fn device_count(library: &SharedLibrary) -> Result<usize>;
+
+    /// Opens a device. `index` is below the count.
+    fn open(library: &SharedLibrary, index: usize) -> Result<Self>;
+
+    /// Runs `work` with this device current on the calling thread, which may be any thread.
+    fn on_device<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T>;
+
+    /// Allocates device memory. `bytes` is never zero.
+    fn alloc(&self, bytes: usize) -> Result<*mut c_void>;
+
+    /// Frees what `alloc` returned.
+    unsafe fn free(&self, memory: *mut c_void) -> Result<()>;
+
+    /// Copies to, from or on the device, in the stream's order.
+    unsafe fn copy(&self, copy: Memcpy, stream: *mut c_void) -> Result<()>;
+
+    /// Makes a stream.
+    fn create_stream(&self) -> Result<*mut c_void>;
+
+    /// Releases an idle stream.
+    unsafe fn destroy_stream(&self, stream: *mut c_void) -> Result<()>;
+
+    /// Whether the stream's work is finished. A runtime that cannot ask may wait instead.
+    unsafe fn query_stream(&self, stream: *mut c_void) -> Result<Progress>;
+
+    /// Where the library is installed, if the system's loader may not know.
+    fn folders() -> Vec<PathBuf> {
+        Vec::new()
+    }
+
+    /// The device's model, for reports.
+    fn device_name(&self) -> Option<String> {
+        None
+    }
+
+    /// Whether this device, with this `version` of the library, reduces a listed dtype with `op`.
+    fn reduces(&self, version: Option<i32>, dtype: DType, op: Op) -> bool {
+        true
+    }
+
+    /// Adds limits, promises or a device type to what was found in the library.
+    fn capabilities(&self, found: Capabilities) -> Capabilities {
+        found
+    }
+
+    /// The variables that `local_rank` needs when the machine has fewer devices than ranks.
+    fn share_devices(version: Option<i32>, local_rank: usize) -> Result<RankEnvironment> {
+        Ok(RankEnvironment::default())
+    }
+
+    /// Makes an event that marks the end of the work that is on `stream` now.
+    unsafe fn record_event(&self, stream: *mut c_void) -> Result<*mut c_void> {
+        Err(no_events())
+    }
+
+    /// Whether the event is reached.
+    unsafe fn query_event(&self, event: *mut c_void) -> Result<Progress> {
+        Err(no_events())
+    }
+
+    /// Holds back later work on `stream` until the event is reached.
+    unsafe fn wait_for_event(&self, event: *mut c_void, stream: *mut c_void) -> Result<()> {
+        Err(no_events())
+    }
+
+    /// Releases an event, which may not be reached yet.
+    unsafe fn destroy_event(&self, event: *mut c_void) -> Result<()> {
+        Err(no_events())
+    }
+}
+
+fn no_events() -> Error {
+    Error::unsupported("`EVENTS` is true, but a method on events is not implemented")
+}
