@@ -1,6 +1,6 @@
 //! The report as data. Its JSON form is that of `conform --json`, where keys are only ever added.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 
 use cclkit_adaptor::{Call, DType, Library, Op};
 use serde::{Deserialize, Serialize, Serializer};
@@ -21,6 +21,10 @@ pub struct Report {
     pub level: String,
     /// The seed of every input.
     pub seed: u64,
+    /// The world sizes that were asked for.
+    pub ranks: Vec<usize>,
+    /// Each `--filter` and `--skip` that narrowed the level, as typed.
+    pub selection: Vec<String>,
     /// How many cases were selected. More than `cases` holds, if the run stopped early.
     pub selected: usize,
     /// Whether a signal ended the run.
@@ -33,6 +37,10 @@ pub struct Report {
     pub summary: Summary,
     /// The failures, grouped by what they share.
     pub findings: Vec<Finding>,
+    /// Each waiver, and what it covered.
+    pub waivers: Vec<WaiverUse>,
+    /// The rules of the contract.
+    pub rules: Vec<RuleInfo>,
     /// Each case that was run or skipped.
     pub cases: Vec<CaseReport>,
 }
@@ -50,12 +58,16 @@ impl Report {
             reference: ReferenceInfo::oracle(),
             level: level.to_string(),
             seed,
+            ranks: Vec::new(),
+            selection: Vec::new(),
             selected: 0,
             interrupted: false,
             seconds: 0.0,
             notes: Vec::new(),
             summary: Summary::default(),
             findings: Vec::new(),
+            waivers: Vec::new(),
+            rules: Vec::new(),
             cases: Vec::new(),
         }
     }
@@ -115,11 +127,37 @@ pub struct ReferenceInfo {
     pub name: String,
     /// How many cases were really compared with it.
     pub compared: usize,
+    /// How many cases ran that it has no result for, so that the oracle alone judged them.
+    pub lacking: usize,
+    /// The adaptor that ran or was recorded, and what it ran on.
+    pub adaptor: Option<Subject>,
+    /// The recording's file.
+    pub path: Option<String>,
+    /// The cases in which the oracle found the reference itself wrong. They fail nothing.
+    pub wrong: Vec<WrongReference>,
+}
+
+/// A case that the reference got wrong.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct WrongReference {
+    /// The case's id.
+    pub id: String,
+    /// What was wrong.
+    pub message: String,
 }
 
 impl ReferenceInfo {
     fn oracle() -> Self {
-        Self { kind: ReferenceKind::Oracle, name: "oracle".to_owned(), compared: 0 }
+        Self {
+            kind: ReferenceKind::Oracle,
+            name: "oracle".to_owned(),
+            compared: 0,
+            lacking: 0,
+            adaptor: None,
+            path: None,
+            wrong: Vec::new(),
+        }
     }
 }
 
@@ -154,6 +192,10 @@ impl Summary {
             Status::Waived => &mut self.waived,
         } += 1;
     }
+
+    pub(super) fn total(&self) -> usize {
+        self.passed + self.failed + self.skipped + self.waived
+    }
 }
 
 /// How one case ended.
@@ -180,6 +222,12 @@ pub struct CaseReport {
     /// The op of that call, if it reduces.
     #[serde(serialize_with = "by_name")]
     pub op: Option<Op>,
+    /// On inputs that round: the largest error, as a share of the most that the contract allows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<f64>,
+    /// The same figure for the reference.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reference_error: Option<f64>,
 }
 
 impl CaseReport {
@@ -194,7 +242,14 @@ impl CaseReport {
             call: None,
             dtype: None,
             op: None,
+            error: None,
+            reference_error: None,
         }
+    }
+
+    /// The first part of the id.
+    pub(super) fn family(&self) -> &str {
+        self.id.split_once('/').map_or(&self.id, |(family, _)| family)
     }
 }
 
@@ -226,6 +281,43 @@ pub enum Route {
     Derived,
     /// Through host memory.
     Emulated,
+}
+
+impl Display for Route {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(match self {
+            Self::Native => "native",
+            Self::Derived => "derived",
+            Self::Emulated => "emulated",
+        })
+    }
+}
+
+/// One rule of the contract.
+#[derive(Clone, Debug, Serialize)]
+pub struct RuleInfo {
+    /// Its number: `R7`.
+    pub id: String,
+    /// What it says.
+    pub text: String,
+}
+
+/// What one waiver did in a run.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct WaiverUse {
+    /// Its glob over case ids.
+    pub pattern: String,
+    /// The one rule that it is limited to, if any.
+    pub rule: Option<String>,
+    /// Why the failure is accepted.
+    pub reason: String,
+    /// Where its pattern stands in the file.
+    pub line: usize,
+    /// How many of the cases that ran match its pattern.
+    pub matched: usize,
+    /// How many failures it covers. With none, it is stale.
+    pub waived: usize,
 }
 
 /// Failures that look like one bug.

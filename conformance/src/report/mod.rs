@@ -1,8 +1,22 @@
-//! What a run found, and the forms in which it is shown.
+//! What a run found, and the forms in which it is shown: text, JSON, JUnit and HTML.
 
 mod data;
+mod destinations;
+mod html;
+mod junit;
+mod output_file;
+mod tables;
+mod terminal;
+#[cfg(test)]
+mod tests;
+mod text;
+mod waivers;
+mod wording;
 
 pub use data::{
-    CaseReport, Finding, LibraryInfo, ReferenceInfo, ReferenceKind, Report, Route, Status, Subject,
-    Summary,
+    CaseReport, Finding, LibraryInfo, ReferenceInfo, ReferenceKind, Report, Route, RuleInfo,
+    Status, Subject, Summary, WaiverUse, WrongReference,
 };
+pub use destinations::Destinations;
+pub use output_file::OutputFile;
+pub use waivers::Waivers;
