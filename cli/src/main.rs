@@ -3,6 +3,7 @@
 #[allow(dead_code)]
 mod arguments;
 mod completions;
+mod new;
 mod output;
 
 use std::process::ExitCode;
@@ -23,6 +24,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    New(new::Args),
     Completions(completions::Args),
 }
 
@@ -30,6 +32,7 @@ impl Command {
     /// `Ok` holds 0, or 1 if a check failed. An `Err` means that the command could not run.
     fn run(self) -> Result<ExitCode> {
         match self {
+            Self::New(args) => args.run(),
             Self::Completions(args) => args.run(),
         }
     }

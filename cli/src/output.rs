@@ -19,7 +19,6 @@ pub(crate) fn escaped(text: impl Display) -> String {
 }
 
 /// Prints `text`, escaped, and a line end.
-#[allow(dead_code)]
 pub(crate) fn print(text: impl Display) -> Result<()> {
     write_raw((escaped(text) + "\n").as_bytes())
 }

@@ -1,0 +1,72 @@
+//! Fills a template in.
+
+use std::borrow::Cow;
+use std::path::Path;
+
+use cclkit_adaptor::Result;
+
+use crate::sdk::toml_string;
+use crate::write::{File, create_all};
+use crate::{Name, Sdk, Template, embedded};
+
+/// A vendor's new project.
+#[derive(Clone, Debug)]
+pub struct Project {
+    /// What its adaptor, crate and plugin are named after.
+    pub name: Name,
+    /// What kind of project it is.
+    pub template: Template,
+    /// Where it gets the SDK.
+    pub sdk: Sdk,
+}
+
+impl Project {
+    /// Writes the project into `folder`, which may exist. If any of its files does too, or a write
+    /// fails, the folder is left as it was.
+    pub fn write(&self, folder: &Path) -> Result<()> {
+        let sdk = self.sdk.seen_from(folder);
+        let fill = |(path, text): (&str, &str)| File {
+            path: path.into(),
+            contents: Cow::Owned(self.fill(text, &sdk).into_bytes()),
+        };
+        let mut files: Vec<File> = self.template.files().into_iter().map(fill).collect();
+        if sdk == Sdk::Embedded {
+            for &(path, contents) in embedded::FILES {
+                files.push(File { path: sdk.folder().join(path), contents: contents.into() });
+                // The project starts from the versions that this SDK was tested with.
+                if path == "Cargo.lock" && self.template.uses_cargo() {
+                    files.push(File { path: path.into(), contents: contents.into() });
+                }
+            }
+        }
+        create_all(folder, &files)
+    }
+
+    /// Replaces each `{{key}}`, in one pass, so that a value is never read as a key.
+    fn fill(&self, text: &str, sdk: &Sdk) -> String {
+        let mut pieces = text.split("{{");
+        let mut filled = pieces.next().unwrap_or_default().to_owned();
+        for piece in pieces {
+            let known =
+                piece.split_once("}}").and_then(|(key, rest)| Some(self.value(key, sdk)? + rest));
+            // C's initialisers have double braces of their own.
+            filled += &known.unwrap_or_else(|| ["{{", piece].concat());
+        }
+        filled
+    }
+
+    fn value(&self, key: &str, sdk: &Sdk) -> Option<String> {
+        Some(match key {
+            "name" => self.name.adaptor(),
+            "package" => self.name.package(),
+            "plugin" => self.name.plugin_file(),
+            "rust_version" => env!("CARGO_PKG_RUST_VERSION").to_owned(),
+            "sdk_description" => sdk.description(),
+            "sdk_fetch" => sdk.fetch_recipe(),
+            "sdk_in_make" => sdk.make_value(),
+            "sdk_in_toml" => toml_string(sdk.folder()),
+            "sdk_install" => sdk.install_command(),
+            _ => sdk.dependency(key.strip_prefix("dependency ")?),
+        })
+    }
+}

@@ -1,0 +1,104 @@
+//! The templates, and the files of each.
+
+use std::str::FromStr;
+
+use cclkit_adaptor::{Error, Result};
+
+/// A kind of project.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Template {
+    /// The ten methods in Rust, over a C library that `bindgen` binds.
+    Rust,
+    /// A description of a library that has NCCL's calls under another prefix.
+    NcclLike,
+    /// The ten slots in plain C.
+    C,
+}
+
+/// Paths in the project, each with the text of a file under `files/`.
+type Files = &'static [(&'static str, &'static str)];
+
+macro_rules! files {
+    ($($path:literal <- $source:literal,)+) => {
+        &[$(($path, include_str!(concat!("../files/", $source)))),+]
+    };
+}
+
+/// The library that stands in for the vendor's, in every template.
+const DEMO: Files = files! {
+    "vendor/demo.h" <- "demo/demo.h",
+    "vendor/internal.h" <- "demo/internal.h",
+    "vendor/runtime.c" <- "demo/runtime.c",
+    "vendor/comm.c" <- "demo/comm.c",
+    "vendor/transfers.c" <- "demo/transfers.c",
+    "vendor/collectives.c" <- "demo/collectives.c",
+};
+
+const CARGO: Files = files! {
+    ".github/workflows/ci.yml" <- "cargo/ci.yml",
+    ".gitignore" <- "cargo/gitignore",
+    "rustfmt.toml" <- "cargo/rustfmt.toml",
+    "tests/conformance.rs" <- "cargo/conformance.rs.in",
+};
+
+const RUST: Files = files! {
+    "Cargo.toml" <- "rust/Cargo.toml.in",
+    "README.md" <- "rust/README.md",
+    "build.rs" <- "rust/build.rs",
+    "src/lib.rs" <- "rust/lib.rs",
+};
+
+const NCCL_LIKE: Files = files! {
+    "Cargo.toml" <- "nccl-like/Cargo.toml.in",
+    "README.md" <- "nccl-like/README.md",
+    "build.rs" <- "nccl-like/build.rs",
+    "src/lib.rs" <- "nccl-like/lib.rs",
+};
+
+const C: Files = files! {
+    ".github/workflows/ci.yml" <- "c/ci.yml",
+    ".gitignore" <- "c/gitignore",
+    "Makefile" <- "c/Makefile",
+    "README.md" <- "c/README.md",
+    "src/plugin.c" <- "c/plugin.c",
+};
+
+impl Template {
+    /// Every template.
+    pub const ALL: [Self; 3] = [Self::Rust, Self::NcclLike, Self::C];
+
+    /// What `--template` calls it.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Rust => "rust",
+            Self::NcclLike => "nccl-like",
+            Self::C => "c",
+        }
+    }
+
+    /// Whether Cargo builds it; `make` builds the rest.
+    pub const fn uses_cargo(self) -> bool {
+        !matches!(self, Self::C)
+    }
+
+    pub(crate) fn files(self) -> Vec<(&'static str, &'static str)> {
+        match self {
+            Self::Rust => [RUST, CARGO, DEMO].concat(),
+            Self::NcclLike => [NCCL_LIKE, CARGO, DEMO].concat(),
+            Self::C => [C, DEMO].concat(),
+        }
+    }
+}
+
+/// Letter case does not matter, and `_` may stand for `-`.
+impl FromStr for Template {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let wanted = text.trim().to_lowercase().replace('_', "-");
+        Self::ALL.into_iter().find(|template| template.name() == wanted).ok_or_else(|| {
+            Error::invalid_argument(format!("unknown template {text:?}"))
+                .with_help(format!("use one of: {}", Self::ALL.map(Self::name).join(", ")))
+        })
+    }
+}
