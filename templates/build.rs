@@ -15,7 +15,6 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 /// These go in the copy, with every crate of the workspace that they need.
 const CRATES: &[&str] = &["sdk/adaptor", "sdk/nccl-like", "conformance", "cli"];
 const FILES: &[&str] = &["Cargo.lock", "LICENSE-APACHE", "LICENSE-MIT", "rustfmt.toml"];
-const PAGES: &[&str] = &["contract.md", "writing-an-adaptor.md", "command-line.md"];
 
 /// What only a crate's own tests need, in its folder and in its manifest.
 const LEFT_OUT_FOLDERS: &[&str] = &["tests", "examples", "benches", "target"];
@@ -42,9 +41,9 @@ fn main() -> Result<()> {
     }
     root["workspace"]["members"] = Vec::from_iter(members).into();
     pack.add_manifest(Path::new("Cargo.toml"), &root)?;
-    let pages = PAGES.iter().map(|page| Path::new("docs").join(page));
-    for path in FILES.iter().map(PathBuf::from).chain(pages) {
-        pack.add(&path, &path)?;
+    pack.add_sources("docs")?;
+    for path in FILES.iter().map(Path::new) {
+        pack.add(path, path)?;
     }
 
     let Pack { out, table } = pack;
