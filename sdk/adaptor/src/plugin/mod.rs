@@ -16,13 +16,9 @@ use crate::abi::{CCLKIT_ABI_MAJOR, CCLKIT_ABI_MINOR, cclkit_adaptor, cclkit_host
 #[macro_export]
 macro_rules! register_adaptor {
     ($adaptor:ty) => {
-        // inventory's macro tests a `cfg` that the vendor's crate does not declare.
-        #[allow(unexpected_cfgs)]
-        const _: () = {
-            $crate::__private::inventory::submit! {
-                $crate::__private::Registration::of::<$adaptor>(env!("CARGO_PKG_VERSION"))
-            }
-        };
+        $crate::__private::inventory::submit! {
+            $crate::__private::Registration::of::<$adaptor>(env!("CARGO_PKG_VERSION"))
+        }
     };
 }
 

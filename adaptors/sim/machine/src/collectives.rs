@@ -1,0 +1,139 @@
+//! The collectives, as direct exchanges. Every reduction runs in rank order, so all are
+//! deterministic.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
+
+use cclkit_adaptor::{Call, Collective, Direction, Op, Result, Scalar};
+
+use crate::Span;
+use crate::links::{Lane, Links, Message};
+
+/// The most that a rank holds of others' inputs at a time.
+const INBOX_BYTES: usize = 1 << 20;
+/// Up to this size, an all_reduce in one round of messages beats two rounds that move less.
+const SMALL_BYTES: usize = 8 << 10;
+
+/// One collective in progress.
+pub(crate) struct Exchange<'a> {
+    links: &'a Links,
+    lane: Lane,
+    keep_waiting: &'a dyn Fn() -> Result<()>,
+}
+
+impl<'a> Exchange<'a> {
+    /// `what` holds all that the ranks must agree on.
+    pub(crate) fn new(
+        links: &'a Links,
+        what: impl Hash,
+        keep_waiting: &'a dyn Fn() -> Result<()>,
+    ) -> Self {
+        let mut hasher = DefaultHasher::new();
+        what.hash(&mut hasher);
+        Self { links, lane: Lane::Collectives(hasher.finish()), keep_waiting }
+    }
+
+    /// Sends `to(peer)` and receives `from(peer)`, for every peer that has one.
+    pub(crate) fn trade(
+        &self,
+        to: impl Fn(usize) -> Option<Span>,
+        from: impl Fn(usize) -> Option<Span>,
+    ) -> Result<()> {
+        let message =
+            |direction, peer, span: Option<_>| Some(Message { direction, peer, span: span? });
+        let both = |peer| {
+            [message(Direction::Send, peer, to(peer)), message(Direction::Recv, peer, from(peer))]
+        };
+        let messages: Vec<_> = (0..self.links.ranks).flat_map(both).flatten().collect();
+        self.links.run(self.lane, &messages, self.keep_waiting)
+    }
+
+    /// Every rank's `bytes`, which are equally long.
+    pub(crate) fn gather_bytes(&self, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
+        let (mut own, mut all) = (bytes.to_vec(), vec![0; bytes.len() * self.links.ranks]);
+        // SAFETY: both vectors outlive the trade.
+        let (send, recv) = unsafe { (Span::borrowing(&mut own), Span::borrowing(&mut all)) };
+        let size = bytes.len();
+        self.trade(|_| Some(send.clone()), |peer| Some(recv.part(peer * size, size)))?;
+        Ok((0..self.links.ranks).map(|peer| all[peer * size..][..size].to_vec()).collect())
+    }
+
+    pub(crate) fn collective(&self, call: Collective, send: &Span, recv: &Span) -> Result<()> {
+        if call.call.reduces() {
+            return self.reduction(call, send, recv);
+        }
+        let (size, root) = (call.block_bytes(), call.root);
+        let is_root = self.links.rank == root;
+        let block = |span: &Span, index: usize| span.part(index * size, size);
+        self.trade(
+            |peer| match call.call {
+                Call::Broadcast => is_root.then(|| send.clone()),
+                Call::Scatter => is_root.then(|| block(send, peer)),
+                Call::Gather => (peer == root).then(|| send.clone()),
+                Call::AllToAll => Some(block(send, peer)),
+                _ => Some(send.clone()),
+            },
+            |peer| match call.call {
+                Call::Broadcast | Call::Scatter => (peer == root).then(|| recv.clone()),
+                Call::Gather => is_root.then(|| block(recv, peer)),
+                _ => Some(block(recv, peer)),
+            },
+        )
+    }
+
+    fn reduction(&self, call: Collective, send: &Span, recv: &Span) -> Result<()> {
+        let Links { rank, ranks, .. } = *self.links;
+        let factors = self.factors(call)?;
+        let (count, size) = (call.count, call.dtype.size());
+        let is_shared_out = call.call == Call::AllReduce && call.block_bytes() > SMALL_BYTES;
+        // The elements of the inputs that each rank reduces.
+        let share = |peer: usize| match call.call {
+            Call::ReduceScatter => peer * count..(peer + 1) * count,
+            Call::Reduce if peer != call.root => 0..0,
+            _ if is_shared_out => peer * count / ranks..(peer + 1) * count / ranks,
+            _ => 0..count,
+        };
+        let elements = |span: &Span, range: Range<usize>| {
+            (!range.is_empty()).then(|| span.part(range.start * size, range.len() * size))
+        };
+        let longest = (0..ranks).map(|peer| share(peer).len()).max().unwrap_or(0);
+        let step = (INBOX_BYTES / ranks / size).min(longest).max(1);
+        let mut inbox = vec![0; ranks * step * size];
+        for done in (0..longest).step_by(step) {
+            let piece = |peer| {
+                let Range { start, end } = share(peer);
+                end.min(start + done)..end.min(start + done + step)
+            };
+            let own = piece(rank).len();
+            // SAFETY: the vector outlives the trade.
+            let inputs = unsafe { Span::borrowing(&mut inbox) };
+            self.trade(
+                |peer| elements(send, piece(peer)),
+                |peer| elements(&inputs, peer * own..(peer + 1) * own),
+            )?;
+            let place = if is_shared_out { piece(rank) } else { done..done + own };
+            if let Some(mut output) = elements(recv, place) {
+                let inputs: Vec<_> = inbox.chunks(own * size).take(ranks).collect();
+                // SAFETY: the work has claimed the output, and no message is under way.
+                let output = unsafe { output.as_mut_slice() };
+                cclkit_reduce::reduce(output, &inputs, call.dtype, call.op, &factors);
+            }
+        }
+        if is_shared_out {
+            self.trade(
+                |peer| elements(recv, share(rank)).filter(|_| peer != rank),
+                |peer| elements(recv, share(peer)).filter(|_| peer != rank),
+            )?;
+        }
+        Ok(())
+    }
+
+    fn factors(&self, call: Collective) -> Result<Vec<Scalar>> {
+        if call.op != Op::PreMulSum {
+            return Ok(Vec::new());
+        }
+        let all = self.gather_bytes(&call.factor.to_bits().to_le_bytes())?;
+        let bits = |bytes: Vec<u8>| u64::from_le_bytes(std::array::from_fn(|index| bytes[index]));
+        Ok(all.into_iter().map(bits).map(Scalar::from_bits).collect())
+    }
+}

@@ -1,0 +1,247 @@
+//! The trait's methods: each checks its call, and hands it to the machine.
+
+use std::ffi::c_void;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
+
+use cclkit_adaptor::{
+    Adaptor, AllToAllV, Capabilities, Collective, Error, Event, Feature, Init, Memcpy, Open,
+    Progress, ReduceLocal, Result, Scale, Transfer,
+};
+use cclkit_sim_machine::{Comm, Delays, Device, Id, Join, Sharing, Stream, Work};
+
+use crate::rules::Rules;
+use crate::settings::{DEVICES, KEYS, Settings};
+
+/// One opening of a simulated device.
+pub struct Sim {
+    device: Device,
+    rules: Rules,
+    blocking: bool,
+    delays: Delays,
+    streams_made: AtomicU64,
+    is_in_call: AtomicBool,
+}
+
+impl Sim {
+    fn has(&self, feature: Feature) -> bool {
+        self.rules.0.has(feature)
+    }
+
+    fn next_delays(&self) -> Delays {
+        let number = self.streams_made.fetch_add(1, Ordering::Relaxed);
+        Delays { seed: self.delays.seed ^ number << 16, ..self.delays }
+    }
+
+    fn check_own(&self, noun: &str, device: usize) -> Result<()> {
+        match self.device.index() {
+            own if own == device => Ok(()),
+            own => Err(Error::invalid_argument(format!(
+                "the {noun} belongs to device {device}, not to device {own}"
+            ))),
+        }
+    }
+
+    fn submit(&self, work: Work, stream: &Stream) -> Result<()> {
+        self.check_own("stream", stream.device())?;
+        stream.submit(work)
+    }
+
+    /// Queues a call on a communicator, which may have to be the only one on the device.
+    fn call(&self, comm: &Comm, work: Work, stream: &Stream) -> Result<()> {
+        if self.has(Feature::Threads) {
+            return self.free_call(comm, work, stream);
+        }
+        if self.is_in_call.swap(true, Ordering::AcqRel) {
+            return Err(Error::invalid_argument("two threads are in calls on the device at once")
+                .with_help("make one call at a time, or add features=threads"));
+        }
+        let outcome = self.free_call(comm, work, stream);
+        self.is_in_call.store(false, Ordering::Release);
+        outcome
+    }
+
+    fn free_call(&self, comm: &Comm, work: Work, stream: &Stream) -> Result<()> {
+        self.check_own("communicator", comm.device().index())?;
+        comm.status()?;
+        self.submit(work, stream)?;
+        if self.blocking { stream.wait() } else { Ok(()) }
+    }
+
+    fn transfer(&self, comm: &Comm, call: Transfer, stream: &Stream) -> Result<()> {
+        self.rules.transfer(&call, comm.rank())?;
+        self.transfers(comm, &[call], stream)
+    }
+
+    fn transfers(&self, comm: &Comm, calls: &[Transfer], stream: &Stream) -> Result<()> {
+        let queue =
+            if self.has(Feature::IndependentTransfers) { Self::free_call } else { Self::call };
+        queue(self, comm, comm.transfers(calls)?, stream)
+    }
+
+    /// Fails on every rank if two are on one device, and either does not allow it.
+    fn check_sharing(&self, comm: &Comm) -> Result<()> {
+        let cards =
+            comm.exchange(&[self.device.index() as u8, self.has(Feature::SharedDevice).into()])?;
+        let is_shared = |device| cards.iter().filter(|card| card[0] == device).count() > 1;
+        match cards.iter().find(|card| card[1] == 0 && is_shared(card[0])) {
+            Some(card) => Err(Error::unsupported(format!("two ranks are on device {}", card[0]))),
+            None => Ok(()),
+        }
+    }
+}
+
+macro_rules! collectives {
+    ($($method:ident),+) => {$(
+        unsafe fn $method(&self, comm: &Comm, call: Collective, stream: &Stream) -> Result<()> {
+            self.rules.collective(&call)?;
+            self.call(comm, comm.collective(call)?, stream)
+        }
+    )+};
+}
+
+impl Adaptor for Sim {
+    const NAME: &'static str = "sim";
+    const OPTIONS: &'static [&'static str] = KEYS;
+
+    type Stream = Stream;
+    type Comm = Comm;
+
+    fn open(request: &Open) -> Result<Self> {
+        let Settings { device, capabilities, blocking, delays } = Settings::read(request)?;
+        let mut device = Device::new(device);
+        if capabilities.has(Feature::HostMemory) {
+            // SAFETY: buffers reach it only through the trait's unsafe methods, which promise this.
+            device = unsafe { device.with_host_memory() };
+        }
+        let (streams_made, is_in_call) = Default::default();
+        Ok(Self { device, rules: Rules(capabilities), blocking, delays, streams_made, is_in_call })
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        self.rules.0.clone()
+    }
+
+    fn device_count() -> Result<Option<usize>> {
+        Ok(Some(DEVICES))
+    }
+
+    fn device_name(&self) -> Option<String> {
+        Some("simulated accelerator".to_owned())
+    }
+
+    fn alloc(&self, bytes: usize) -> Result<*mut c_void> {
+        self.device.alloc(bytes)
+    }
+
+    unsafe fn free(&self, memory: *mut c_void, _bytes: usize) -> Result<()> {
+        self.device.free(memory)
+    }
+
+    unsafe fn copy(&self, copy: Memcpy, stream: &Stream) -> Result<()> {
+        // SAFETY: the caller keeps host memory valid until the stream has passed the copy.
+        self.submit(unsafe { self.device.copy(copy) }?, stream)
+    }
+
+    unsafe fn scale(&self, call: Scale, stream: &Stream) -> Result<()> {
+        self.rules.scale(&call)?;
+        self.submit(self.device.scale(call)?, stream)
+    }
+
+    unsafe fn reduce_local(&self, call: ReduceLocal, stream: &Stream) -> Result<()> {
+        self.rules.reduce_local(&call)?;
+        self.submit(self.device.reduce_local(call)?, stream)
+    }
+
+    fn create_stream(&self) -> Result<Stream> {
+        self.device.create_stream(self.next_delays())
+    }
+
+    fn stream_sync(&self, stream: &Stream, limit: Duration) -> Result<Progress> {
+        stream.sync(limit)
+    }
+
+    fn record_event(&self, stream: &Stream) -> Result<Box<dyn Event<Stream>>> {
+        self.rules.feature(Feature::Events)?;
+        Ok(Box::new(SimEvent(stream.record())))
+    }
+
+    unsafe fn adopt_stream(&self, handle: usize) -> Result<Stream> {
+        self.rules.feature(Feature::AdoptStream)?;
+        let stream = match handle {
+            0 => self.device.default_stream(self.next_delays())?,
+            _ => Stream::from_handle(handle)?,
+        };
+        self.check_own("stream", stream.device()).map(|()| stream)
+    }
+
+    fn stream_handle(&self, stream: &Stream) -> Result<usize> {
+        self.rules.feature(Feature::AdoptStream).map(|()| stream.handle())
+    }
+
+    fn init(&self, init: &Init<'_>) -> Result<Comm> {
+        if !self.rules.0.supports_world_size(init.world_size) {
+            return Err(Error::unsupported(format!(
+                "{} ranks are over max_ranks",
+                init.world_size
+            )));
+        }
+        let mut id = Id::random()?;
+        init.bootstrap.broadcast(0, &mut id.0)?;
+        let is_independent = self.has(Feature::IndependentTransfers);
+        let join = Join {
+            cancel: Some(init.cancel),
+            sharing: if is_independent { Sharing::Independent } else { Sharing::Exclusive },
+            ..Join::new(id, init.rank, init.world_size)
+        };
+        let comm = Comm::join(&self.device, join)?;
+        self.check_sharing(&comm).map(|()| comm)
+    }
+
+    collectives!(all_reduce, reduce, broadcast, all_gather, reduce_scatter);
+    collectives!(all_to_all, gather, scatter);
+
+    unsafe fn all_to_all_v(&self, comm: &Comm, call: AllToAllV<'_>, stream: &Stream) -> Result<()> {
+        self.rules.all_to_all_v(&call)?;
+        self.call(comm, comm.all_to_all_v(call)?, stream)
+    }
+
+    unsafe fn send(&self, comm: &Comm, call: Transfer, stream: &Stream) -> Result<()> {
+        self.transfer(comm, call, stream)
+    }
+
+    unsafe fn recv(&self, comm: &Comm, call: Transfer, stream: &Stream) -> Result<()> {
+        self.transfer(comm, call, stream)
+    }
+
+    unsafe fn batch(&self, comm: &Comm, calls: &[Transfer], stream: &Stream) -> Result<()> {
+        self.rules.batch(calls, comm.rank())?;
+        self.transfers(comm, calls, stream)
+    }
+
+    fn barrier(&self, comm: &Comm, stream: &Stream) -> Result<()> {
+        self.rules.barrier()?;
+        self.call(comm, comm.barrier(), stream)
+    }
+
+    fn abort(&self, comm: &Comm) -> Result<()> {
+        self.rules.feature(Feature::Abort).map(|()| comm.abort())
+    }
+
+    fn async_error(&self, comm: &Comm) -> Result<()> {
+        self.rules.feature(Feature::AsyncError).and_then(|()| comm.status())
+    }
+}
+
+struct SimEvent(cclkit_sim_machine::Event);
+
+impl Event<Stream> for SimEvent {
+    fn sync(&self, limit: Duration) -> Result<Progress> {
+        self.0.sync(limit)
+    }
+
+    fn hold(&self, stream: &Stream) -> Result<()> {
+        stream.hold(&self.0);
+        Ok(())
+    }
+}

@@ -1,0 +1,12 @@
+//! `sim`: an accelerator in software that is as unforgiving as a real one.
+//!
+//! By default it has only the required methods. Options turn on each optional method, promise and
+//! limit, and it refuses every call that it has not declared. `docs/sim.md` lists them.
+
+mod adaptor;
+mod rules;
+mod settings;
+
+pub use adaptor::Sim;
+
+cclkit_adaptor::register_adaptor!(Sim);
