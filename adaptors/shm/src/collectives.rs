@@ -1,0 +1,186 @@
+//! The algorithms. Each element is folded in rank order, whichever rank does it, so the bits
+//! depend on the inputs alone.
+//!
+//! The `unsafe` functions need a call that the host has checked, whose buffers stay valid until
+//! they return. The parts that they read and write then lie within those buffers or a payload.
+
+use cclkit_adaptor::{Call, Collective, Op, Result, Scalar};
+
+use crate::copy::deliver;
+use crate::segment::digest;
+use crate::steps::{Input, Piece, Steps};
+use crate::tuning;
+
+pub(crate) fn barrier(steps: &mut Steps<'_>) -> Result<()> {
+    steps.digest = digest(0, Call::Barrier.code());
+    steps.begin();
+    steps.reserve(0)?;
+    steps.post(0);
+    for peer in steps.all_ranks().skip(1) {
+        steps.read(peer, 0)?;
+    }
+    steps.finish()
+}
+
+/// broadcast and scatter: every rank copies from the root.
+pub(crate) unsafe fn distribute(steps: &mut Steps<'_>, call: &Collective) -> Result<()> {
+    let input = start(steps, call);
+    for piece in steps.pieces(&input) {
+        steps.begin();
+        // SAFETY: the module's contract.
+        unsafe {
+            if steps.rank == call.root {
+                steps.offer(&input, piece)?;
+            }
+            let from = steps.take(call.root, &input, piece)?;
+            deliver(call.recv.cast::<u8>().add(piece.at), from, piece.bytes, input.block_bytes);
+        }
+        steps.finish()?;
+    }
+    steps.end()
+}
+
+/// gather, all_gather and all_to_all: the root, or every rank, copies from every rank.
+pub(crate) unsafe fn collect(steps: &mut Steps<'_>, call: &Collective) -> Result<()> {
+    let input = start(steps, call);
+    let output_bytes = steps.ranks * input.block_bytes;
+    for piece in steps.pieces(&input) {
+        steps.begin();
+        // SAFETY: the module's contract.
+        unsafe {
+            if has_readers(steps, call) {
+                steps.offer(&input, piece)?;
+            }
+            if has_output(steps, call) {
+                for owner in steps.all_ranks() {
+                    let from = steps.take(owner, &input, piece)?;
+                    let to = call.recv_block(owner).cast::<u8>().add(piece.at);
+                    deliver(to, from, piece.bytes, output_bytes);
+                }
+            }
+        }
+        steps.finish()?;
+    }
+    steps.end()
+}
+
+/// reduce, all_reduce and reduce_scatter.
+pub(crate) unsafe fn reduce(steps: &mut Steps<'_>, call: &Collective) -> Result<()> {
+    let input = start(steps, call);
+    if call.op == Op::PreMulSum {
+        share_factors(steps, call.factor)?;
+    }
+    // SAFETY: the module's contract.
+    unsafe {
+        if input.dealt || input.bytes < tuning::slice_from(steps.ranks) {
+            reduce_directly(steps, call, input)
+        } else {
+            reduce_in_slices(steps, call, input)
+        }
+    }
+}
+
+/// Each rank folds all of its own output.
+unsafe fn reduce_directly(steps: &mut Steps<'_>, call: &Collective, input: Input) -> Result<()> {
+    let input = Input { lendable: input.dealt || call.send != call.recv, ..input };
+    for piece in steps.pieces(&input) {
+        steps.begin();
+        // SAFETY: the module's contract.
+        unsafe {
+            if has_readers(steps, call) {
+                steps.offer(&input, piece)?;
+            }
+            if has_output(steps, call) {
+                take_operands(steps, &input, piece)?;
+                fold(steps, call, call.recv.cast::<u8>().add(piece.at), piece.bytes);
+            }
+        }
+        steps.finish()?;
+    }
+    steps.end()
+}
+
+/// Each rank folds one slice into its mailbox, and the outputs are copied together from those.
+///
+/// An input may be lent even in place: a part of it is overwritten only after the one rank that
+/// reads it has posted the result.
+unsafe fn reduce_in_slices(steps: &mut Steps<'_>, call: &Collective, input: Input) -> Result<()> {
+    let block_bytes = input.bytes.div_ceil(steps.ranks).next_multiple_of(64);
+    let input = Input { dealt: true, block_bytes, ..input };
+    for piece in steps.pieces(&input) {
+        // SAFETY: the module's contract.
+        unsafe {
+            steps.begin();
+            steps.offer(&input, piece)?;
+            take_operands(steps, &input, piece)?;
+
+            steps.begin();
+            let result = steps.reserve(piece.bytes)?;
+            fold(steps, call, result, input.part(piece, steps.rank).1);
+            steps.post(piece.bytes);
+            if has_output(steps, call) {
+                for owner in steps.all_ranks() {
+                    let (at, bytes) = input.part(piece, owner);
+                    let from = steps.read(owner, piece.bytes)?;
+                    deliver(call.recv.cast::<u8>().wrapping_add(at), from, bytes, input.bytes);
+                }
+            }
+        }
+        steps.finish()?;
+    }
+    // A rank that has seen every result knows that its input has been read.
+    if has_output(steps, call) { Ok(()) } else { steps.end() }
+}
+
+fn share_factors(steps: &mut Steps<'_>, factor: Scalar) -> Result<()> {
+    const BYTES: usize = size_of::<Scalar>();
+    steps.begin();
+    // SAFETY: payloads are aligned, and each is written before its post and read after it.
+    unsafe {
+        steps.reserve(BYTES)?.cast::<Scalar>().write(factor);
+        steps.post(BYTES);
+        for rank in 0..steps.ranks {
+            steps.state.factors[rank] = steps.read(rank, BYTES)?.cast::<Scalar>().read();
+        }
+    }
+    steps.finish()
+}
+
+#[inline]
+fn take_operands(steps: &mut Steps<'_>, input: &Input, piece: Piece) -> Result<()> {
+    for owner in 0..steps.ranks {
+        steps.state.inputs[owner] = steps.take(owner, input, piece)?;
+    }
+    Ok(())
+}
+
+#[inline]
+unsafe fn fold(steps: &Steps<'_>, call: &Collective, out: *mut u8, bytes: usize) {
+    let (state, count) = (&*steps.state, bytes >> call.dtype.size().trailing_zeros());
+    // SAFETY: the module's contract.
+    unsafe {
+        cclkit_reduce::reduce_raw(out, &state.inputs, count, call.dtype, call.op, &state.factors)
+    }
+}
+
+/// Notes what the ranks must agree on, and describes the input.
+#[inline]
+fn start(steps: &mut Steps<'_>, call: &Collective) -> Input {
+    let block_bytes = call.block_bytes();
+    let dtype = if call.call.reduces() { call.dtype.code() } else { 0 };
+    let kind = call.call.code() | call.op.code() << 5 | dtype << 9 | (call.root as u32) << 14;
+    steps.digest = digest(block_bytes, kind);
+    let dealt = matches!(call.call, Call::Scatter | Call::AllToAll | Call::ReduceScatter);
+    let bytes = if dealt { steps.ranks * block_bytes } else { block_bytes };
+    Input { start: call.send.cast(), bytes, dealt, block_bytes, lendable: true }
+}
+
+#[inline]
+fn has_output(steps: &Steps<'_>, call: &Collective) -> bool {
+    !call.call.has_root() || steps.rank == call.root
+}
+
+#[inline]
+fn has_readers(steps: &Steps<'_>, call: &Collective) -> bool {
+    !call.call.has_root() || steps.rank != call.root
+}

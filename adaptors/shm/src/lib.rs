@@ -1,0 +1,26 @@
+//! The `shm` adaptor: collectives between the processes or threads of one machine, with the CPU
+//! as its device. `docs/shm.md` describes it.
+//!
+//! To see how an adaptor is written, read `adaptor.rs`. The rest is the collective library that a
+//! vendor would already have.
+
+mod adaptor;
+mod collectives;
+mod comm;
+mod copy;
+mod handover;
+mod join;
+mod memory;
+mod segment;
+mod signal;
+mod steps;
+mod sys;
+#[cfg(test)]
+mod tests;
+mod transfers;
+mod tuning;
+mod wait;
+
+pub use adaptor::Shm;
+
+cclkit_adaptor::register_adaptor!(Shm);

@@ -1,0 +1,182 @@
+//! The memory that a communicator's ranks share. Only the pages that get used take up room.
+//!
+//! It holds the failure flag, two bells per rank, a mailbox per rank for collectives, and a
+//! mailbox per lane and ordered pair of ranks for messages.
+
+use std::cell::UnsafeCell;
+use std::os::fd::{BorrowedFd, OwnedFd};
+
+use cclkit_adaptor::Result;
+
+use crate::memory::{self, Access, Mapping};
+use crate::signal::{Bell, Failure, Finished, Stamp};
+use crate::tuning::{self, CELLS, SLOTS};
+
+/// The bytes that share a cache line with their stamp.
+pub(crate) const INLINE: usize = 56;
+
+/// The bit of a stamp's note which says that the payload is an offset in the writer's heap. The
+/// other bits are a [`digest`] of the call.
+pub(crate) const LENT: u16 = 1;
+
+/// Condenses what the writer and the reader must agree on.
+pub(crate) fn digest(bytes: usize, kind: u32) -> u16 {
+    const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
+    let mixed = (bytes as u64 ^ u64::from(kind) << 40).wrapping_mul(ODD);
+    ((mixed ^ mixed >> 32).wrapping_mul(ODD) >> 48) as u16 & !LENT
+}
+
+/// Keeps a value off its neighbours' cache lines, which CPUs fetch in pairs.
+#[repr(C, align(128))]
+struct Apart<T>(T);
+
+#[repr(C)]
+struct Bells {
+    progress: Apart<Bell>,
+    messages: Apart<Bell>,
+}
+
+#[repr(C, align(64))]
+struct Cell {
+    stamp: Stamp,
+    payload: UnsafeCell<[u8; INLINE]>,
+}
+
+/// The start of a mailbox. Its slots follow.
+#[repr(C)]
+struct Head {
+    finished: Apart<Finished>,
+    cells: [Cell; CELLS],
+}
+
+/// Where one rank posts a payload per step: in a cell if it fits, else in a slot. Both rotate.
+#[derive(Clone, Copy)]
+pub(crate) struct Mailbox<'a> {
+    head: &'a Head,
+    slots: *mut u8,
+    pub(crate) slot_bytes: usize,
+}
+
+impl<'a> Mailbox<'a> {
+    /// The step that all readers must have finished before `bytes` are written for `step`.
+    pub(crate) fn reuses(step: u64, bytes: usize) -> u64 {
+        step.saturating_sub(if bytes <= INLINE { CELLS } else { SLOTS } as u64)
+    }
+
+    pub(crate) fn stamp(self, step: u64) -> &'a Stamp {
+        &self.head.cells[step as usize % CELLS].stamp
+    }
+
+    /// Where a payload of `bytes`, at most a slot, lies. It is aligned to 8 bytes.
+    pub(crate) fn payload(self, step: u64, bytes: usize) -> *mut u8 {
+        if bytes <= INLINE {
+            return self.head.cells[step as usize % CELLS].payload.get().cast();
+        }
+        self.slots.wrapping_add(step as usize % SLOTS * self.slot_bytes)
+    }
+
+    /// For collectives, how far the owner has read its peers'. For messages, how far the
+    /// receiver has read this one.
+    pub(crate) fn finished(self) -> &'a Finished {
+        &self.head.finished.0
+    }
+}
+
+/// Messages match in order within a lane, and never across lanes.
+#[derive(Clone, Copy)]
+pub(crate) enum Lane {
+    Transfers,
+    AllToAllV,
+}
+
+/// A run of mailboxes.
+#[derive(Clone, Copy)]
+struct Row {
+    start: usize,
+    count: usize,
+    slot_bytes: usize,
+}
+
+impl Row {
+    fn offset(self, index: usize) -> usize {
+        self.start + index * (size_of::<Head>() + SLOTS * self.slot_bytes)
+    }
+
+    fn end(self) -> usize {
+        self.offset(self.count)
+    }
+}
+
+pub(crate) struct Segment {
+    mapping: Mapping,
+    ranks: usize,
+    collectives: Row,
+    channels: Row,
+}
+
+impl Segment {
+    const BELLS: usize = size_of::<Apart<Failure>>();
+
+    fn rows(ranks: usize) -> (Row, Row) {
+        let start = Self::BELLS + ranks * size_of::<Bells>();
+        let collectives = Row { start, count: ranks, slot_bytes: tuning::collective_slot(ranks) };
+        let (start, count) = (collectives.end(), 2 * ranks * ranks);
+        (collectives, Row { start, count, slot_bytes: tuning::channel_slot(ranks) })
+    }
+
+    pub(crate) fn create(ranks: usize) -> Result<OwnedFd> {
+        let file = memory::create_file("cclkit-shm-communicator")?;
+        memory::grow_file(&file, Self::rows(ranks).1.end())?;
+        Ok(file)
+    }
+
+    /// `file` is what some rank [created](Self::create) for as many `ranks`.
+    pub(crate) fn map(file: BorrowedFd<'_>, ranks: usize) -> Result<Self> {
+        let (collectives, channels) = Self::rows(ranks);
+        let mapping = Mapping::new(file, 0, channels.end(), Access::Write)?.undumped();
+        Ok(Self { mapping, ranks, collectives, channels })
+    }
+
+    pub(crate) fn failure(&self) -> &Failure {
+        // SAFETY: the flag comes first.
+        unsafe { self.at(0) }
+    }
+
+    /// What `rank` rings when it has posted or finished a step of a collective.
+    pub(crate) fn progress_bell(&self, rank: usize) -> &Bell {
+        &self.bells(rank).progress.0
+    }
+
+    /// What its peers ring when a message to or from `rank` can move on.
+    pub(crate) fn message_bell(&self, rank: usize) -> &Bell {
+        &self.bells(rank).messages.0
+    }
+
+    pub(crate) fn mailbox(&self, rank: usize) -> Mailbox<'_> {
+        self.mailbox_in(self.collectives, rank)
+    }
+
+    pub(crate) fn channel(&self, lane: Lane, from: usize, to: usize) -> Mailbox<'_> {
+        self.mailbox_in(self.channels, (lane as usize * self.ranks + from) * self.ranks + to)
+    }
+
+    fn bells(&self, rank: usize) -> &Bells {
+        assert!(rank < self.ranks);
+        // SAFETY: each rank's bells follow the flag.
+        unsafe { self.at(Self::BELLS + rank * size_of::<Bells>()) }
+    }
+
+    fn mailbox_in(&self, row: Row, index: usize) -> Mailbox<'_> {
+        assert!(index < row.count);
+        let slots = self.mapping.start().wrapping_add(row.offset(index) + size_of::<Head>());
+        // SAFETY: each mailbox of a row starts with its head.
+        Mailbox { head: unsafe { self.at(row.offset(index)) }, slots, slot_bytes: row.slot_bytes }
+    }
+
+    /// # Safety
+    /// The layout has a `T` at `offset`. All its types are valid as zeros, and change only inside.
+    unsafe fn at<T>(&self, offset: usize) -> &T {
+        // SAFETY: the caller's promise.
+        unsafe { &*self.mapping.start().add(offset).cast() }
+    }
+}
