@@ -12,6 +12,7 @@ use cclkit_adaptor::Result;
 use clap::{Parser, Subcommand};
 
 // The bundled adaptors. The linker drops a crate that nothing names.
+use cclkit_shm as _;
 use cclkit_sim as _;
 
 /// Collective communication on new accelerators: start an adaptor, check it, and run on it.
