@@ -1,0 +1,160 @@
+//! `src/signal.rs` under every interleaving and reordering that loom explores, so that it is right
+//! on CPUs with a weaker memory order than x86 too. The models use it as `steps.rs` and
+//! `transfers.rs` do.
+//!
+//! The futex here has no time limit, so a lost wake-up is a deadlock.
+
+#[path = "../src/signal.rs"]
+mod signal;
+
+mod sys {
+    use loom::sync::atomic::Ordering::Relaxed;
+    pub(crate) use loom::sync::atomic::{AtomicU32, AtomicU64, fence};
+    use loom::sync::{Condvar, Mutex};
+
+    loom::lazy_static! {
+        pub(crate) static ref KERNEL: (Mutex<()>, Condvar) = Default::default();
+    }
+
+    pub(crate) fn futex_wait(word: &AtomicU32, expected: u32) {
+        let lock = KERNEL.0.lock().unwrap();
+        if word.load(Relaxed) == expected {
+            drop(KERNEL.1.wait(lock));
+        }
+    }
+
+    pub(crate) fn futex_wake_all(_: &AtomicU32) {
+        let _lock = KERNEL.0.lock().unwrap();
+        KERNEL.1.notify_all();
+    }
+}
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use loom::cell::UnsafeCell;
+use signal::{Bell, Failure, Finished, Stamp};
+
+/// Runs one thread per rank on a shared `T`.
+fn model<T: Default + 'static>(ranks: usize, preemptions: usize, rank: fn(&T, usize)) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound = Some(preemptions);
+    builder.check(move || {
+        // Made before the threads, as its first use would otherwise order them.
+        let _ = &*sys::KERNEL;
+        let shared = Arc::new(T::default());
+        let spawn = |index| {
+            let shared = shared.clone();
+            loom::thread::spawn(move || rank(&shared, index))
+        };
+        let others: Vec<_> = (1..ranks).map(spawn).collect();
+        rank(&shared, 0);
+        others.into_iter().for_each(|thread| thread.join().unwrap());
+    });
+}
+
+fn wait(bell: &Bell, ready: impl Fn() -> bool) {
+    while !bell.sleep_unless(&ready) {}
+}
+
+/// One cell, so that each step reuses the last one's.
+#[derive(Default)]
+struct Mailbox {
+    stamp: Stamp,
+    payload: UnsafeCell<u64>,
+    finished: Finished,
+    bell: Bell,
+}
+
+impl Mailbox {
+    fn post(&self, step: u64) {
+        // SAFETY: loom panics if it races.
+        self.payload.with_mut(|payload| unsafe { *payload = step });
+        self.stamp.post(step, 7);
+    }
+
+    fn read(&self, step: u64) {
+        assert_eq!(self.stamp.read(step), Some(7));
+        // SAFETY: loom panics if it races.
+        assert_eq!(self.payload.with(|payload| unsafe { *payload }), step);
+    }
+}
+
+#[test]
+fn messages_arrive_whole_and_are_not_overwritten_early() {
+    model(2, 4, |(channel, senders_bell): &(Mailbox, Bell), rank| {
+        for step in 1..=2 {
+            if rank == 0 {
+                wait(senders_bell, || channel.finished.get() >= step - 1);
+                channel.post(step);
+                channel.bell.ring();
+            } else {
+                wait(&channel.bell, || channel.stamp.read(step).is_some());
+                channel.read(step);
+                channel.finished.set(step);
+                senders_bell.ring();
+            }
+        }
+    });
+}
+
+#[test]
+fn a_collective_may_put_off_its_ring_until_it_waits_or_finishes() {
+    model(2, 3, |mailboxes: &[Mailbox; 2], rank| {
+        let (ours, theirs) = (&mailboxes[rank], &mailboxes[1 - rank]);
+        let wait_for_peer = |ready: &dyn Fn() -> bool| {
+            if !ready() {
+                ours.bell.ring();
+                wait(&theirs.bell, ready);
+            }
+        };
+        for step in 1..=2 {
+            wait_for_peer(&|| theirs.finished.get() >= step - 1);
+            ours.post(step);
+            wait_for_peer(&|| theirs.stamp.read(step).is_some());
+            theirs.read(step);
+            ours.finished.set(step);
+            ours.bell.ring();
+        }
+    });
+}
+
+#[test]
+fn one_ring_wakes_every_sleeper() {
+    model(3, 3, |root: &Mailbox, rank| {
+        if rank == 0 {
+            root.post(1);
+            root.bell.ring();
+        } else {
+            wait(&root.bell, || root.stamp.read(1).is_some());
+            root.read(1);
+        }
+    });
+}
+
+#[test]
+fn two_ringers_do_not_lose_a_sleeper() {
+    model(3, 3, |mailboxes: &[Mailbox; 3], rank| {
+        if rank == 0 {
+            for peer in &mailboxes[1..] {
+                wait(&mailboxes[0].bell, || peer.stamp.read(1).is_some());
+                peer.read(1);
+            }
+        } else {
+            mailboxes[rank].post(1);
+            mailboxes[0].bell.ring();
+        }
+    });
+}
+
+#[test]
+fn a_reader_of_memory_that_was_taken_back_sees_the_failure() {
+    model(2, 4, |(failure, lent): &(Failure, sys::AtomicU32), rank| {
+        if rank == 1 {
+            failure.raise(rank);
+            lent.store(1, Relaxed);
+        } else if lent.load(Relaxed) == 1 {
+            assert_eq!(failure.rank(), Some(1));
+        }
+    });
+}
