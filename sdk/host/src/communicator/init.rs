@@ -1,0 +1,214 @@
+//! Making communicators. Init succeeds on every rank, or fails on every rank.
+
+use std::sync::Arc;
+
+use cclkit_adaptor::Bootstrap;
+
+use super::{Communicator, Inner, Lane, Parts, agreement};
+use crate::driver::CommHandle;
+use crate::health::{Summary, name_ranks};
+use crate::rendezvous::Session;
+use crate::routes::{Native, Routes};
+use crate::{Adaptor, Call, Config, Device, Error, ErrorKind, Launch, Open, Result, UniqueId};
+
+impl Communicator {
+    /// Joins the communicator that `id` names, and waits for the other ranks to.
+    pub fn init(
+        device: &Device,
+        id: &UniqueId,
+        rank: usize,
+        world_size: usize,
+        config: &Config,
+    ) -> Result<Self> {
+        tracing::debug!(rank, world_size, "joining {:?} at {id:?}", config.name);
+        Session::join(id, rank, world_size, config)
+            .and_then(|session| Self::over(session, device, config))
+            .map_err(|error| in_init(device.adaptor(), error))
+    }
+
+    /// Joins the other processes of a job that a [launcher](Launch) started, on the device of this
+    /// one's local rank. With no launcher, this process is the only rank.
+    pub fn from_launcher(adaptor: &Adaptor, config: &Config) -> Result<Self> {
+        let (id, rank, world_size, local_rank) = match Launch::detect()? {
+            Some(launch) => {
+                let id =
+                    launch.unique_id(config.timeout).map_err(|error| in_init(adaptor, error))?;
+                (id, launch.rank, launch.world_size, launch.local_rank)
+            }
+            None => (UniqueId::new()?, 0, 1, 0),
+        };
+        // Joining first lets the other ranks learn why this one has no device.
+        let session = Session::join(&id, rank, world_size, config)
+            .map_err(|error| in_init(adaptor, error))?;
+        let open = |index| {
+            let mut request = Open::new(index);
+            (request.options, request.job_rank) = (config.options.clone(), Some(rank));
+            adaptor.open(&request)
+        };
+        let device = adaptor
+            .device_index(local_rank)
+            .and_then(open)
+            .map_err(|error| session.fail_init(error))?;
+        Self::over(session, &device, config).map_err(|error| in_init(adaptor, error))
+    }
+
+    /// One communicator with a rank on each of `devices`, all in this process. One thread drives
+    /// them through [`spawn`](Self::spawn).
+    pub fn init_all(devices: &[Device], config: &Config) -> Result<Vec<Self>> {
+        if devices.is_empty() {
+            return Err(Error::invalid_argument("a communicator needs at least one device"));
+        }
+        let id = &UniqueId::new()?;
+        std::thread::scope(|scope| {
+            let start = |(rank, device)| {
+                std::thread::Builder::new().spawn_scoped(scope, move || {
+                    Self::init(device, id, rank, devices.len(), config)
+                })
+            };
+            let ranks = devices.iter().enumerate().map(start).collect::<Result<Vec<_>, _>>();
+            let ranks = ranks.map_err(|cause| Error::system("starting a thread", cause))?;
+            ranks
+                .into_iter()
+                .map(|rank| {
+                    rank.join()
+                        .unwrap_or_else(|_| Err(Error::new(ErrorKind::Internal, "init panicked")))
+                })
+                .collect()
+        })
+    }
+
+    /// A new communicator over the ranks that pass the same `colour`, ordered by `key` and then by
+    /// their rank here. Every rank calls this; one with no colour gets `None`.
+    pub fn split(&self, colour: Option<u32>, key: i64, config: &Config) -> Result<Option<Self>> {
+        let parts = self.parts();
+        let turn = parts.main.take_turn(self)?;
+        if self.0.config.check {
+            agreement::compare_calls(&parts.session, Summary::bare(Call::Split))?;
+        }
+        let session = parts.session.split(colour, key, config);
+        drop(turn);
+        let child = session.and_then(|session| {
+            session.map(|session| Self::over(session, self.device(), config)).transpose()
+        });
+        child.map_err(|error| error.context("split"))
+    }
+
+    fn over(session: Session, device: &Device, config: &Config) -> Result<Self> {
+        let health = Arc::clone(session.health());
+        let (rank, world_size, adaptor) =
+            (health.record.rank, health.record.world_size, device.adaptor());
+        tracing::info!(
+            rank,
+            world_size,
+            adaptor = adaptor.name(),
+            version = adaptor.version(),
+            path = adaptor.origin(),
+            library = ?adaptor.probe().ok().and_then(|library| library.path),
+            device = device.index(),
+            "init of communicator {:?}",
+            config.name
+        );
+        adaptor.check_options(&config.options).map_err(|error| session.fail_init(error))?;
+        let (agreed, mut config) = agreement::agree(&session, device, config)?;
+        config.options = device.request().options.iter().chain(config.options.iter()).collect();
+        tracing::debug!(rank, "all ranks are here and agree; calling the adaptor's init");
+
+        let init = || {
+            CommHandle::init(device.handle(), (rank, world_size), &config, health.cancel, &session)
+        };
+        let handle = Arc::new(health.record.in_turn(init).map_err(|error| health.fail(error))?);
+        health.watch(&handle, device.capabilities());
+        let native = Native {
+            handle: Arc::clone(&handle),
+            device: device.clone(),
+            agreed,
+            rank,
+            world_size,
+        };
+        let routes = Routes::new(native, config.strict).map_err(|error| health.fail(error));
+        let routes = routes
+            .and_then(|routes| session.exchange(Vec::new()).map(|_| routes))
+            .inspect_err(|_| {
+                // Releasing it may wait for a rank that never got this far.
+                std::mem::forget(Arc::clone(&handle));
+            })?;
+        tracing::debug!(rank, "communicator {:?} is ready", config.name);
+
+        let lanes = if routes.transfers_are_independent() { world_size } else { 0 };
+        let parts = Parts {
+            main: Lane::default(),
+            transfers: (0..lanes).map(|_| Default::default()).collect(),
+            routes,
+            session,
+        };
+        Ok(Self(Arc::new(Inner {
+            rank,
+            world_size,
+            device: device.clone(),
+            config,
+            health,
+            parts: Some(parts),
+        })))
+    }
+}
+
+fn in_init(adaptor: &Adaptor, error: Error) -> Error {
+    error.context(format_args!("init of {:?}", adaptor.name()))
+}
+
+impl Session {
+    /// Fails a new session, once the whole tree is there to hear why.
+    fn fail_init(&self, error: Error) -> Error {
+        agreement::refuse(self, &error);
+        error
+    }
+
+    /// A bootstrap call's error reaches the adaptor as a bare status, so the cause is kept here.
+    fn equal_lengths(
+        &self,
+        lengths: impl Iterator<Item = (usize, usize)>,
+        own: usize,
+    ) -> Result<()> {
+        let differing: Vec<usize> =
+            lengths.filter(|&(_, length)| length != own).map(|(rank, _)| rank).collect();
+        if differing.is_empty() {
+            return Ok(());
+        }
+        let text = format!(
+            "the adaptor passed {own} bytes to the bootstrap here, and another number on {}",
+            name_ranks(differing)
+        );
+        Err(self.health().fail(Error::invalid_argument(text)))
+    }
+}
+
+impl Bootstrap for Session {
+    fn all_gather(&self, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
+        let gathered = self.exchange(bytes.to_vec())?;
+        let values = gathered.by_rank();
+        self.equal_lengths(values.iter().map(|value| value.len()).enumerate(), bytes.len())?;
+        Ok(values.into_iter().map(<[u8]>::to_vec).collect())
+    }
+
+    fn broadcast(&self, root: usize, bytes: &mut [u8]) -> Result<()> {
+        let record = &self.health().record;
+        if root >= record.world_size {
+            let text = format!(
+                "the adaptor's bootstrap root, {root}, is out of range for {} ranks",
+                record.world_size
+            );
+            return Err(self.health().fail(Error::invalid_argument(text)));
+        }
+        let gathered =
+            self.exchange(if record.rank == root { bytes.to_vec() } else { Vec::new() })?;
+        let value = gathered
+            .groups()
+            .into_iter()
+            .map(|(value, _)| value)
+            .max_by_key(|value| value.len())
+            .unwrap_or_default();
+        self.equal_lengths([(root, value.len())].into_iter(), bytes.len())?;
+        bytes.copy_from_slice(value);
+        Ok(())
+    }
+}

@@ -1,0 +1,175 @@
+//! A rank's end of a group: joining it, checking calls, and keeping them in order.
+
+mod agreement;
+mod checks;
+mod init;
+mod lane;
+mod raw;
+mod safe;
+mod worker;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use raw::Raw;
+pub use safe::Buffers;
+pub use worker::Request;
+
+use self::lane::Lane;
+use crate::health::Health;
+use crate::rendezvous::Session;
+use crate::routes::Routes;
+use crate::{
+    Call, Capabilities, Config, DType, Device, Direction, Error, ErrorKind, Feature, Op, Result,
+    Route,
+};
+
+/// How long a failed communicator's `Drop` waits for the adaptor before it leaks instead.
+const FAILED_DROP_TIME: Duration = Duration::from_secs(2);
+
+/// One rank's end of a group of ranks. Clones share it.
+///
+/// Every rank makes the same collectives in the same order, with the same count, dtype, op and
+/// root; [`Config::check`] verifies that. A call is ordered on its stream and after this
+/// communicator's earlier calls, and may block until the peers have made theirs.
+///
+/// A call refused for its arguments changes nothing. Any other error, on any rank, ends the
+/// communicator on all. Dropping the last clone waits for its work, and says goodbye to the peers.
+#[derive(Clone)]
+pub struct Communicator(Arc<Inner>);
+
+struct Inner {
+    rank: usize,
+    world_size: usize,
+    device: Device,
+    config: Config,
+    health: Arc<Health>,
+    /// Taken only by `Drop`.
+    parts: Option<Parts>,
+}
+
+struct Parts {
+    /// Collectives and batches; transfers too, unless they are independent.
+    main: Lane,
+    /// By peer and direction; empty unless transfers are independent.
+    transfers: Vec<[Lane; 2]>,
+    routes: Routes,
+    /// Last, so that the peers hear goodbye only when the adaptor has let go of them.
+    session: Session,
+}
+
+impl Communicator {
+    /// This rank.
+    pub fn rank(&self) -> usize {
+        self.0.rank
+    }
+
+    /// How many ranks there are.
+    pub fn world_size(&self) -> usize {
+        self.0.world_size
+    }
+
+    /// The device that this rank's buffers and streams must be of.
+    pub fn device(&self) -> &Device {
+        &self.0.device
+    }
+
+    /// Its settings. `strict` and `check` are on if any rank asked for them.
+    pub fn config(&self) -> &Config {
+        &self.0.config
+    }
+
+    /// What all of the ranks' devices can do.
+    pub fn capabilities(&self) -> &Capabilities {
+        &self.parts().routes.native().agreed
+    }
+
+    /// How such a call is done, or why it is refused. `op` counts only where the call reduces.
+    pub fn route(&self, call: Call, dtype: DType, op: Op) -> Result<Route> {
+        self.parts().routes.route(call, dtype, op)
+    }
+
+    /// Whether transfers that differ in peer or direction progress apart from each other, and from
+    /// collectives.
+    pub fn transfers_are_independent(&self) -> bool {
+        !self.parts().transfers.is_empty()
+    }
+
+    /// The error that has ended the communicator, if any. It does not block.
+    pub fn check(&self) -> Result<()> {
+        self.0.health.poll()
+    }
+
+    /// Ends the communicator on every rank. Any thread may call this, at any time.
+    ///
+    /// Blocked calls and waits return an error, as far as the adaptor lets them. This itself fails
+    /// only if the adaptor's abort does.
+    pub fn abort(&self) -> Result<()> {
+        self.fail(Error::new(ErrorKind::Cancelled, "the communicator was aborted"));
+        if !self.device().capabilities().has(Feature::Abort) {
+            return Ok(());
+        }
+        self.0.health.wait_for_abort(self.0.config.timeout)
+    }
+
+    #[inline]
+    fn parts(&self) -> &Parts {
+        self.0.parts.as_ref().expect("only Drop takes the parts")
+    }
+
+    #[inline]
+    fn transfer_lane(&self, direction: Direction, peer: usize) -> Option<&Lane> {
+        self.parts().transfers.get(peer).map(|lanes| &lanes[direction as usize])
+    }
+
+    #[cold]
+    fn fail(&self, error: Error) -> Error {
+        let cause = self.0.health.fail(error);
+        self.parts().session.nudge();
+        cause
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        let Some(mut parts) = self.parts.take() else { return };
+        if self.device.handle().is_inherited() {
+            return std::mem::forget(parts);
+        }
+        let lanes = std::iter::once(&mut parts.main).chain(parts.transfers.iter_mut().flatten());
+        let streams: Vec<_> = lanes.filter_map(Lane::close).collect();
+        for stream in &streams {
+            // A stream that another communicator ruined may still hold work of this one's.
+            if let Err(error) = stream.sync() {
+                self.health.fail(error);
+            }
+        }
+        // Without an abort, releasing a failed communicator may wait for the dead for ever.
+        let releasable = self.health.check().is_ok()
+            || self.health.wait_for_abort(FAILED_DROP_TIME).is_ok()
+                && streams.iter().all(|stream| stream.drains_within(FAILED_DROP_TIME));
+        self.health.close();
+        if !releasable {
+            tracing::debug!(
+                rank = self.rank,
+                "leaking the adaptor's side of the failed communicator {:?}",
+                self.config.name
+            );
+            std::mem::forget(parts.routes);
+        }
+    }
+}
+
+impl fmt::Debug for Communicator {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            formatter,
+            "rank {} of {} in {:?}, on {:?}",
+            self.rank(),
+            self.world_size(),
+            self.0.config.name,
+            self.device()
+        )
+    }
+}

@@ -1,0 +1,177 @@
+//! Calls on raw pointers. Every call, the safe API's too, passes through here.
+
+use std::collections::BTreeSet;
+
+use super::{Communicator, agreement, checks};
+use crate::health::Summary;
+use crate::{AllToAllV, Call, Collective, DType, Error, Op, Result, Stream, Transfer};
+
+/// The calls of a [`Communicator`] for bridges, which bring their own pointers and streams.
+///
+/// Null, misaligned and overlapping buffers and ranks out of range are refused. Empty collectives
+/// and messages succeed without meeting any peer.
+///
+/// # Safety of calls
+/// Each buffer is memory that the device can use, as long as the call needs it. It stays valid,
+/// and untouched by anything unordered, until the stream has passed the call; for good, if the
+/// communicator fails first.
+#[derive(Clone, Copy, Debug)]
+pub struct Raw<'a>(&'a Communicator);
+
+impl Communicator {
+    /// The layer under the safe calls.
+    #[inline]
+    pub fn raw(&self) -> Raw<'_> {
+        Raw(self)
+    }
+
+    /// Holds back `stream` until every rank's stream has reached its barrier. Sync the stream to
+    /// hold back the caller too.
+    pub fn barrier(&self, stream: &Stream) -> Result<()> {
+        let (parts, summary) = (self.parts(), Summary::bare(Call::Barrier));
+        self.log_route(Call::Barrier, DType::U8, Op::Sum)?;
+        let _turn = parts.main.take_turn_on(self, stream)?;
+        if self.0.config.check {
+            agreement::compare_calls(&parts.session, summary)?;
+        }
+        // SAFETY: this thread has the turn, on a stream of this device.
+        self.in_turn(Call::Barrier, summary, || unsafe { parts.routes.barrier(stream) })
+    }
+
+    /// Refuses a call that has no route.
+    #[inline]
+    fn log_route(&self, call: Call, dtype: DType, op: Op) -> Result<()> {
+        let route = self.parts().routes.route(call, dtype, op)?;
+        tracing::debug!(rank = self.0.rank, comm = self.0.config.name, %dtype, op = call.reduces().then(|| op.name()), %route, "{call}");
+        Ok(())
+    }
+
+    #[inline]
+    fn in_turn(
+        &self,
+        call: Call,
+        summary: Summary,
+        run: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let record = &self.0.health.record;
+        record.note_collective(summary);
+        record.in_turn(run).map_err(|error| self.fail(error.context(call)))
+    }
+
+    /// Only the receiver sees a mismatch, and the sender has gone ahead, so it ends the communicator.
+    fn note_transfers(&self, transfers: &[Transfer]) -> Result<()> {
+        let moving = transfers.iter().filter(|transfer| transfer.count > 0);
+        moving.for_each(|transfer| self.0.health.record.note_transfer(transfer));
+        if self.0.config.check {
+            agreement::compare_transfers(&self.parts().session, transfers)
+                .map_err(|error| self.fail(error))?;
+        }
+        Ok(())
+    }
+}
+
+#[cold]
+fn refused(call: Call, error: Error) -> Error {
+    error.context(call)
+}
+
+impl Raw<'_> {
+    /// Any of [`Call::COLLECTIVES`]. A buffer that this rank does not use may be anything.
+    ///
+    /// # Safety
+    /// As [`Raw`](Raw#safety-of-calls) says.
+    pub unsafe fn collective(self, call: &Collective, stream: &Stream) -> Result<()> {
+        let (comm, parts) = (self.0, self.0.parts());
+        let call = checks::collective(call, comm.0.rank, comm.0.world_size)
+            .map_err(|error| refused(call.call, error))?;
+        comm.log_route(call.call, call.dtype, call.op)?;
+        let _turn = parts.main.take_turn_on(comm, stream)?;
+        if comm.0.config.check {
+            agreement::compare_calls(&parts.session, Summary::of(&call))?;
+        }
+        if call.count == 0 {
+            return Ok(());
+        }
+        // SAFETY: the caller's promise, the checks and the turn.
+        comm.in_turn(call.call, Summary::of(&call), || unsafe {
+            parts.routes.collective(&call, stream)
+        })
+    }
+
+    /// An all-to-all whose blocks differ in size. What one rank sends, the other must expect.
+    ///
+    /// # Safety
+    /// As [`Raw`](Raw#safety-of-calls) says.
+    pub unsafe fn all_to_all_v(self, call: &AllToAllV<'_>, stream: &Stream) -> Result<()> {
+        let (comm, parts) = (self.0, self.0.parts());
+        checks::all_to_all_v(call, comm.0.rank, comm.0.world_size)
+            .map_err(|error| refused(Call::AllToAllV, error))?;
+        comm.log_route(Call::AllToAllV, call.dtype, Op::Sum)?;
+        let summary = Summary::new(Call::AllToAllV, call.dtype, Op::Sum, 0, 0);
+        let _turn = parts.main.take_turn_on(comm, stream)?;
+        if comm.0.config.check {
+            agreement::compare_calls(&parts.session, summary)?;
+            agreement::compare_blocks(&parts.session, call)?;
+        }
+        // SAFETY: the caller's promise, the checks and the turn.
+        comm.in_turn(Call::AllToAllV, summary, || unsafe {
+            parts.routes.all_to_all_v(call, stream)
+        })
+    }
+
+    /// One send or receive, with another rank.
+    ///
+    /// # Safety
+    /// As [`Raw`](Raw#safety-of-calls) says.
+    pub unsafe fn transfer(self, transfer: &Transfer, stream: &Stream) -> Result<()> {
+        let (comm, parts, call) = (self.0, self.0.parts(), transfer.call());
+        checks::transfer(transfer, comm.0.rank, comm.0.world_size)
+            .map_err(|error| refused(call, error))?;
+        comm.log_route(call, transfer.dtype, Op::Sum)?;
+        let own_lane = comm.transfer_lane(transfer.direction, transfer.peer);
+        let _turn = own_lane.unwrap_or(&parts.main).take_turn_on(comm, stream)?;
+        comm.note_transfers(std::slice::from_ref(transfer))?;
+        if transfer.count == 0 {
+            return Ok(());
+        }
+        // SAFETY: the caller's promise, the checks and the turn.
+        let run = || unsafe { parts.routes.transfer(transfer, stream) };
+        let record = &comm.0.health.record;
+        let result =
+            if own_lane.is_some() { record.independently(run) } else { record.in_turn(run) };
+        result.map_err(|error| {
+            comm.fail(error.context(format_args!("{call} with rank {}", transfer.peer)))
+        })
+    }
+
+    /// Sends and receives that progress together. A message to this rank itself needs its receive
+    /// in the same batch.
+    ///
+    /// # Safety
+    /// As [`Raw`](Raw#safety-of-calls) says.
+    pub unsafe fn batch(self, transfers: &[Transfer], stream: &Stream) -> Result<()> {
+        let (comm, parts) = (self.0, self.0.parts());
+        checks::batch(transfers, comm.0.rank, comm.0.world_size)
+            .map_err(|error| refused(Call::Batch, error))?;
+        let dtypes: BTreeSet<DType> = transfers.iter().map(|transfer| transfer.dtype).collect();
+        dtypes.into_iter().try_for_each(|dtype| comm.log_route(Call::Batch, dtype, Op::Sum))?;
+
+        // The main lane comes first, so two batches never hold each other's lanes.
+        let mut turns = vec![parts.main.take_turn_on(comm, stream)?];
+        let ways: BTreeSet<_> =
+            transfers.iter().map(|transfer| (transfer.direction, transfer.peer)).collect();
+        for lane in
+            ways.into_iter().filter_map(|(direction, peer)| comm.transfer_lane(direction, peer))
+        {
+            turns.push(lane.take_turn_on(comm, stream)?);
+        }
+        comm.note_transfers(transfers)?;
+        let moving = checks::without_idle(transfers, comm.0.rank);
+        if moving.is_empty() {
+            return Ok(());
+        }
+        // SAFETY: the caller's promise, the checks and the turns.
+        let run = || unsafe { parts.routes.batch(&moving, stream) };
+        comm.0.health.record.in_turn(run).map_err(|error| comm.fail(error.context(Call::Batch)))
+    }
+}

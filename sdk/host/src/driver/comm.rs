@@ -1,0 +1,135 @@
+//! A plugin's communicators.
+//!
+//! Every unsafe method here needs what the trait's method of the same name needs: checked and
+//! declared arguments, a stream of the same device, and no other call at the same time.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+
+use cclkit_adaptor::Bootstrap;
+use cclkit_adaptor::abi::{cclkit_batch, cclkit_init, cclkit_transfer, to_c_text};
+
+use super::bootstrap::with_bootstrap;
+use super::device::{Owned, nanos};
+use super::table::null_slot;
+use super::{DeviceHandle, StreamHandle, call_slot, sinks};
+use crate::{AllToAllV, Call, Collective, Config, Direction, Result, Transfer};
+
+pub(crate) struct CommHandle(Owned);
+
+impl CommHandle {
+    pub(crate) fn init(
+        device: &Arc<DeviceHandle>,
+        (rank, world_size): (usize, usize),
+        config: &Config,
+        cancel: &'static AtomicU32,
+        bootstrap: &dyn Bootstrap,
+    ) -> Result<Self> {
+        let name = to_c_text(&config.name);
+        let init = |out, options: &_, bootstrap| {
+            let request = cclkit_init {
+                size: size_of::<cclkit_init>(),
+                rank: rank as u32,
+                world_size: world_size as u32,
+                name: name.as_ptr(),
+                options,
+                timeout_ns: nanos(config.timeout),
+                cancel: cancel.as_ptr(),
+                bootstrap,
+            };
+            // SAFETY: the device is open, `cancel` is static, and the rest outlives the call.
+            unsafe { call_slot!(device.slots.0, init(device.raw.0, &request, out)) }
+        };
+        let create = |out| {
+            sinks::with_options(&config.options, |options| {
+                with_bootstrap(bootstrap, |raw| init(out, options, raw))
+            })
+        };
+        device.own(device.slots.0.destroy_comm, create).map(Self)
+    }
+
+    #[inline]
+    pub(crate) unsafe fn collective(&self, call: &Collective, stream: &StreamHandle) -> Result<()> {
+        let Owned { device, raw, .. } = &self.0;
+        let slots = &device.slots.0;
+        let slot = match call.call {
+            Call::AllReduce => slots.all_reduce,
+            Call::Reduce => slots.reduce,
+            Call::Broadcast => slots.broadcast,
+            Call::AllGather => slots.all_gather,
+            Call::ReduceScatter => slots.reduce_scatter,
+            Call::AllToAll => slots.all_to_all,
+            Call::Gather => slots.gather,
+            Call::Scatter => slots.scatter,
+            _ => None,
+        };
+        let slot = slot.ok_or_else(|| null_slot(call.call.name()))?;
+        // SAFETY: the caller's promise.
+        sinks::checked(|error| unsafe {
+            slot(device.raw.0, raw.0, &call.into(), stream.0.raw.0, error)
+        })
+    }
+
+    pub(crate) unsafe fn all_to_all_v(
+        &self,
+        call: &AllToAllV<'_>,
+        stream: &StreamHandle,
+    ) -> Result<()> {
+        let Owned { device, raw, .. } = &self.0;
+        // SAFETY: the caller's promise.
+        unsafe {
+            call_slot!(
+                device.slots.0,
+                all_to_all_v(device.raw.0, raw.0, &call.into(), stream.0.raw.0)
+            )
+        }
+    }
+
+    #[inline]
+    pub(crate) unsafe fn transfer(&self, call: &Transfer, stream: &StreamHandle) -> Result<()> {
+        let (Owned { device, raw, .. }, stream) = (&self.0, stream.0.raw.0);
+        // SAFETY: the caller's promise.
+        unsafe {
+            match call.direction {
+                Direction::Send => {
+                    call_slot!(device.slots.0, send(device.raw.0, raw.0, &call.into(), stream))
+                }
+                Direction::Recv => {
+                    call_slot!(device.slots.0, recv(device.raw.0, raw.0, &call.into(), stream))
+                }
+            }
+        }
+    }
+
+    pub(crate) unsafe fn batch(&self, transfers: &[Transfer], stream: &StreamHandle) -> Result<()> {
+        let Owned { device, raw, .. } = &self.0;
+        let converted: Vec<cclkit_transfer> = transfers.iter().map(Into::into).collect();
+        let starts: Vec<*const cclkit_transfer> =
+            converted.iter().map(std::ptr::from_ref).collect();
+        let call = cclkit_batch {
+            size: size_of::<cclkit_batch>(),
+            count: starts.len(),
+            transfers: starts.as_ptr(),
+        };
+        // SAFETY: the caller's promise.
+        unsafe { call_slot!(device.slots.0, batch(device.raw.0, raw.0, &call, stream.0.raw.0)) }
+    }
+
+    pub(crate) unsafe fn barrier(&self, stream: &StreamHandle) -> Result<()> {
+        let Owned { device, raw, .. } = &self.0;
+        // SAFETY: the caller's promise.
+        unsafe { call_slot!(device.slots.0, barrier(device.raw.0, raw.0, stream.0.raw.0)) }
+    }
+
+    pub(crate) fn abort(&self) -> Result<()> {
+        let Owned { device, raw, .. } = &self.0;
+        // SAFETY: both handles are live, and this slot may be called at any time.
+        unsafe { call_slot!(device.slots.0, abort(device.raw.0, raw.0)) }
+    }
+
+    pub(crate) fn async_error(&self) -> Result<()> {
+        let Owned { device, raw, .. } = &self.0;
+        // SAFETY: both handles are live, and this slot may be called at any time.
+        unsafe { call_slot!(device.slots.0, async_error(device.raw.0, raw.0)) }
+    }
+}

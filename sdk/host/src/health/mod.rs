@@ -1,0 +1,205 @@
+//! Whether a communicator still works, and what happens when it stops.
+
+mod diagnosis;
+mod record;
+mod watchdog;
+
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use diagnosis::{name_ranks, waits_on_departed};
+pub(crate) use record::{Record, Report, Summary};
+pub(crate) use watchdog::Watchdog;
+
+use crate::driver::CommHandle;
+use crate::{Capabilities, Config, Error, ErrorKind, Feature, Result};
+
+/// Shared by a communicator, its watchdog and the streams that it has work on.
+pub(crate) struct Health {
+    pub(crate) name: String,
+    pub(crate) timeout: Duration,
+    pub(crate) record: Record,
+    pub(crate) cancel: &'static AtomicU32,
+    failure: OnceLock<(Error, Failure)>,
+    adaptor: OnceLock<AdaptorSide>,
+    abort_outcome: Arc<OnceLock<Result<()>>>,
+    closed: AtomicBool,
+}
+
+struct AdaptorSide {
+    handle: Weak<CommHandle>,
+    aborts: bool,
+    has_async_error: bool,
+}
+
+/// A failure as it travels between ranks.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Failure {
+    /// The rank that it happened on, unless the text says it all.
+    origin: Option<u32>,
+    timed_out: bool,
+    text: String,
+    vendor_code: Option<i64>,
+    help: Option<String>,
+}
+
+impl Failure {
+    pub(crate) fn new(origin: Option<usize>, error: &Error) -> Self {
+        Self {
+            origin: origin.map(|rank| rank as u32),
+            timed_out: error.kind() == ErrorKind::Timeout,
+            text: error.message().into(),
+            vendor_code: error.vendor_code(),
+            help: error.help().map(Into::into),
+        }
+    }
+
+    pub(crate) fn to_error(&self) -> Error {
+        let kind = if self.timed_out { ErrorKind::Timeout } else { ErrorKind::Remote };
+        let error = Error::new(kind, &self.text).with_vendor_code(self.vendor_code.unwrap_or(0));
+        let error = self.help.iter().fold(error, Error::with_help);
+        self.origin.iter().fold(error, |error, rank| error.context(format_args!("on rank {rank}")))
+    }
+}
+
+/// An adaptor may keep its cancel flag for ever, so flags are reused and never freed.
+static SPARE_FLAGS: Mutex<Vec<&'static AtomicU32>> = Mutex::new(Vec::new());
+
+impl Health {
+    pub(crate) fn new(rank: usize, world_size: usize, config: &Config) -> Arc<Self> {
+        Arc::new(Self {
+            name: config.name.clone(),
+            timeout: config.timeout,
+            record: Record::new(rank, world_size),
+            cancel: SPARE_FLAGS.lock().pop().unwrap_or_else(|| Box::leak(Box::default())),
+            failure: OnceLock::new(),
+            adaptor: OnceLock::new(),
+            abort_outcome: Arc::default(),
+            closed: AtomicBool::new(false),
+        })
+    }
+
+    /// From now on a failure aborts `handle`, and polls ask it for errors.
+    pub(crate) fn watch(&self, handle: &Arc<CommHandle>, declared: &Capabilities) {
+        self.adaptor.get_or_init(|| AdaptorSide {
+            handle: Arc::downgrade(handle),
+            aborts: declared.has(Feature::Abort),
+            has_async_error: declared.has(Feature::AsyncError),
+        });
+    }
+
+    #[inline]
+    pub(crate) fn check(&self) -> Result<()> {
+        self.failure.get().map_or(Ok(()), |(error, _)| Err(error.clone()))
+    }
+
+    /// As [`check`](Self::check), and asks the adaptor too.
+    pub(crate) fn poll(&self) -> Result<()> {
+        self.check()?;
+        match self
+            .adaptor
+            .get()
+            .filter(|side| side.has_async_error)
+            .and_then(|side| side.handle.upgrade())
+        {
+            Some(handle) => handle.async_error().map_err(|error| self.fail(error)),
+            None => Ok(()),
+        }
+    }
+
+    /// Ends the communicator for something that happened on this rank. Returns the first cause,
+    /// which may be an earlier one.
+    #[cold]
+    pub(crate) fn fail(&self, error: Error) -> Error {
+        let failure = Failure::new(Some(self.record.rank), &error);
+        self.end(error, failure)
+    }
+
+    /// Ends the communicator for something that happened elsewhere.
+    pub(crate) fn fail_with(&self, failure: Failure) {
+        self.end(failure.to_error(), failure);
+    }
+
+    fn end(&self, error: Error, failure: Failure) -> Error {
+        let mut first = false;
+        let (cause, _) = self.failure.get_or_init(|| {
+            first = true;
+            (error, failure)
+        });
+        if first {
+            tracing::warn!(rank = self.record.rank, "communicator {:?} failed: {cause}", self.name);
+            self.cancel.store(1, Ordering::Release);
+            self.start_abort();
+        }
+        cause.clone()
+    }
+
+    /// On a thread of its own, since a vendor's abort may block.
+    fn start_abort(&self) {
+        let outcome = Arc::clone(&self.abort_outcome);
+        let started = match self
+            .adaptor
+            .get()
+            .filter(|side| side.aborts)
+            .and_then(|side| side.handle.upgrade())
+        {
+            Some(handle) => {
+                let abort = move || {
+                    let result = handle.abort();
+                    drop(handle);
+                    outcome.get_or_init(|| result);
+                };
+                std::thread::Builder::new()
+                    .name("cclkit-abort".into())
+                    .spawn(abort)
+                    .map(drop)
+                    .map_err(|cause| Error::system("starting a thread", cause))
+            }
+            None => Err(Error::unsupported("the adaptor has no abort")),
+        };
+        if let Err(error) = started {
+            self.abort_outcome.get_or_init(|| Err(error));
+        }
+    }
+
+    /// How the adaptor's abort of a failed communicator went.
+    pub(crate) fn wait_for_abort(&self, limit: Duration) -> Result<()> {
+        let started = Instant::now();
+        while started.elapsed() < limit {
+            match self.abort_outcome.get() {
+                Some(outcome) => return outcome.clone(),
+                None => std::thread::sleep(Duration::from_millis(1)),
+            }
+        }
+        Err(Error::new(
+            ErrorKind::Timeout,
+            format!("the adaptor's abort has not returned after {limit:?}"),
+        ))
+    }
+
+    pub(crate) fn failure(&self) -> Option<&Failure> {
+        self.failure.get().map(|(_, failure)| failure)
+    }
+
+    /// The communicator has been dropped.
+    pub(crate) fn close(&self) {
+        self.closed.store(true, Ordering::Release);
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.closed.load(Ordering::Acquire)
+    }
+}
+
+impl Drop for Health {
+    fn drop(&mut self) {
+        // A raised flag stays raised for whatever was leaked with it.
+        if self.failure.get().is_none() {
+            SPARE_FLAGS.lock().push(self.cancel);
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! The record of recent calls. It is always on, so it takes no lock and reads no clock.
+
+use std::fmt;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Call, Collective, DType, Op, Transfer};
+
+/// How many collectives are remembered.
+const RECENT: u64 = 16;
+
+/// The arguments of a call that all its ranks must agree on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Summary {
+    /// One byte each for the call, the dtype and the op; the root in the upper half.
+    packed: u64,
+    count: u64,
+}
+
+impl Summary {
+    #[inline]
+    pub(crate) fn new(call: Call, dtype: DType, op: Op, root: usize, count: usize) -> Self {
+        let codes = call.code() | dtype.code() << 8 | op.code() << 16;
+        Self { packed: u64::from(codes) | (root as u64) << 32, count: count as u64 }
+    }
+
+    #[inline]
+    pub(crate) fn of(call: &Collective) -> Self {
+        Self::new(call.call, call.dtype, call.op, call.root, call.count)
+    }
+
+    /// A call with no arguments to agree on.
+    pub(crate) fn bare(call: Call) -> Self {
+        Self::new(call, DType::U8, Op::Sum, 0, 0)
+    }
+
+    /// The fields that mean something for the call, by name.
+    pub(crate) fn fields(&self) -> Vec<(&'static str, String)> {
+        let code = |byte: u32| u32::from((self.packed >> (8 * byte)) as u8);
+        let (Ok(call), Ok(dtype), Ok(op)) =
+            (Call::from_code(code(0)), DType::from_code(code(1)), Op::from_code(code(2)))
+        else {
+            return vec![("call", "unknown".into())];
+        };
+        let has_data = !matches!(call, Call::Barrier | Call::Split);
+        let fields = [
+            (true, "call", call.to_string()),
+            (has_data && call != Call::AllToAllV, "count", self.count.to_string()),
+            (has_data, "dtype", dtype.to_string()),
+            (call.reduces(), "op", op.to_string()),
+            (call.has_root(), "root", (self.packed >> 32).to_string()),
+        ];
+        fields.into_iter().filter(|field| field.0).map(|(_, name, value)| (name, value)).collect()
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let fields = self.fields();
+        let arguments: Vec<String> =
+            fields[1..].iter().map(|(name, value)| format!("{name}={value}")).collect();
+        write!(formatter, "{}({})", fields[0].1, arguments.join(", "))
+    }
+}
+
+/// How far one rank has got, for the others to read.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Report {
+    pub(crate) rank: u32,
+    /// It has finished, and will make no more calls.
+    pub(crate) left: bool,
+    pub(super) exchanges: u64,
+    pub(crate) collectives: u64,
+    /// The latest collectives, newest first.
+    pub(super) recent: Vec<Summary>,
+    /// Each peer with its numbers of sends and receives.
+    pub(super) transfers: Vec<(u32, [u64; 2])>,
+}
+
+impl Report {
+    /// Collectives count from 1.
+    pub(super) fn collective(&self, number: u64) -> Option<Summary> {
+        self.recent.get(usize::try_from(self.collectives.checked_sub(number)?).ok()?).copied()
+    }
+
+    pub(super) fn transfers_with(&self, peer: u32) -> [u64; 2] {
+        self.transfers
+            .iter()
+            .find(|(other, _)| *other == peer)
+            .map_or([0; 2], |(_, counts)| *counts)
+    }
+}
+
+/// A count that one thread at a time raises, under a lock of the caller's.
+#[derive(Default)]
+struct Count(AtomicU64);
+
+impl Count {
+    #[inline]
+    fn raise(&self) {
+        self.0.store(self.0.load(Relaxed) + 1, Release);
+    }
+
+    #[inline]
+    fn get(&self) -> u64 {
+        self.0.load(Acquire)
+    }
+}
+
+/// Spans that may overlap.
+#[derive(Default)]
+struct Spans {
+    begun: AtomicU64,
+    ended: AtomicU64,
+}
+
+impl Spans {
+    /// How many have ended, and whether one is open.
+    fn get(&self) -> (u64, bool) {
+        let ended = self.ended.load(Acquire);
+        (ended, self.begun.load(Acquire) != ended)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Record {
+    pub(crate) rank: usize,
+    pub(crate) world_size: usize,
+    /// Raised on the way into and out of each call that comes in turn.
+    turns: Count,
+    independent_transfers: Spans,
+    waits: Spans,
+    fruitful_waits: AtomicU64,
+    exchanges: Count,
+    collectives: Count,
+    recent: [[AtomicU64; 2]; RECENT as usize],
+    /// By peer and direction.
+    transfers: Vec<[Count; 2]>,
+}
+
+/// What a watchdog sees at one moment.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Sample {
+    /// Changes whenever a call or a wait gets somewhere.
+    pub(super) progress: (u64, u64),
+    pub(super) in_call_or_wait: bool,
+    pub(super) waits: u64,
+}
+
+impl Record {
+    pub(super) fn new(rank: usize, world_size: usize) -> Self {
+        let transfers = (0..world_size).map(|_| Default::default()).collect();
+        Self { rank, world_size, transfers, ..Self::default() }
+    }
+
+    /// Runs a call that has the communicator to itself.
+    #[inline]
+    pub(crate) fn in_turn<T>(&self, call: impl FnOnce() -> T) -> T {
+        self.turns.raise();
+        let result = call();
+        self.turns.raise();
+        result
+    }
+
+    /// Runs a transfer beside whatever else goes on.
+    pub(crate) fn independently<T>(&self, call: impl FnOnce() -> T) -> T {
+        self.independent_transfers.begun.fetch_add(1, Release);
+        let result = call();
+        self.independent_transfers.ended.fetch_add(1, Release);
+        result
+    }
+
+    pub(crate) fn begin_wait(&self) {
+        self.waits.begun.fetch_add(1, Release);
+    }
+
+    /// A wait that gave up is not `fruitful`, so that polling does not hold off the time-out.
+    pub(crate) fn end_wait(&self, fruitful: bool) {
+        self.fruitful_waits.fetch_add(u64::from(fruitful), Relaxed);
+        self.waits.ended.fetch_add(1, Release);
+    }
+
+    pub(crate) fn note_exchange(&self) {
+        self.exchanges.raise();
+    }
+
+    #[inline]
+    pub(crate) fn note_collective(&self, summary: Summary) {
+        let [packed, count] = &self.recent[(self.collectives.get() % RECENT) as usize];
+        packed.store(summary.packed, Relaxed);
+        count.store(summary.count, Relaxed);
+        self.collectives.raise();
+    }
+
+    #[inline]
+    pub(crate) fn note_transfer(&self, transfer: &Transfer) {
+        self.transfers[transfer.peer][transfer.direction as usize].raise();
+    }
+
+    /// Twice the calls that have returned, plus one while any has not.
+    pub(crate) fn calls(&self) -> u64 {
+        let (turns, (transfers, transferring)) =
+            (self.turns.get(), self.independent_transfers.get());
+        (turns + 2 * transfers) | u64::from(transferring)
+    }
+
+    pub(crate) fn is_in_call(&self) -> bool {
+        self.calls() % 2 == 1
+    }
+
+    pub(super) fn sample(&self) -> Sample {
+        let (calls, (waits, waiting)) = (self.calls(), self.waits.get());
+        Sample {
+            progress: (calls, self.fruitful_waits.load(Relaxed)),
+            in_call_or_wait: calls % 2 == 1 || waiting,
+            waits,
+        }
+    }
+
+    pub(crate) fn report(&self) -> Report {
+        let collectives = self.collectives.get();
+        let summary = |index: u64| {
+            let [packed, count] = &self.recent[(index % RECENT) as usize];
+            Summary { packed: packed.load(Relaxed), count: count.load(Relaxed) }
+        };
+        let transfers = (0..)
+            .zip(&self.transfers)
+            .map(|(peer, counts)| (peer, counts.each_ref().map(Count::get)));
+        Report {
+            rank: self.rank as u32,
+            left: false,
+            exchanges: self.exchanges.get(),
+            collectives,
+            recent: (collectives.saturating_sub(RECENT)..collectives).rev().map(summary).collect(),
+            transfers: transfers.filter(|(_, counts)| *counts != [0; 2]).collect(),
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! A loaded adaptor, before any device is open.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::discovery;
+use crate::driver::Table;
+use crate::settings::variable;
+use crate::{Device, Error, Library, Open, Options, RankEnvironment, Result};
+
+/// A vendor's collective library, bundled in this program or loaded from a plugin.
+#[derive(Clone)]
+pub struct Adaptor {
+    table: Arc<Table>,
+    path: Option<PathBuf>,
+    abi_version: (u32, u32),
+}
+
+impl Adaptor {
+    pub(super) fn new(table: Table, path: Option<&Path>, abi_version: (u32, u32)) -> Self {
+        Self { table: Arc::new(table), path: path.map(Path::to_owned), abi_version }
+    }
+
+    /// The adaptor of this name (see [`Discovery`](crate::Discovery)), or in the plugin at this
+    /// path: `PATH#NAME` where it holds several. Loading a plugin runs its code.
+    pub fn find(choice: &str) -> Result<Self> {
+        discovery::find(choice)
+    }
+
+    /// The adaptor that `CCLKIT_ADAPTOR` chooses, or `default` where that is not set.
+    pub fn from_env_or(default: &str) -> Result<Self> {
+        match variable("CCLKIT_ADAPTOR", |choice| Ok(choice.to_owned()))? {
+            Some(choice) => Self::find(&choice).map_err(|error| error.context("CCLKIT_ADAPTOR")),
+            None => Self::find(default),
+        }
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.table.name
+    }
+
+    /// Its own version, which is not its [library's](Self::probe).
+    pub fn version(&self) -> &str {
+        &self.table.version
+    }
+
+    /// The file that it came from, or `None` if it is bundled.
+    pub fn path(&self) -> Option<&Path> {
+        self.path.as_deref()
+    }
+
+    /// The major and minor version of the ABI that it was built for.
+    pub fn abi_version(&self) -> (u32, u32) {
+        self.abi_version
+    }
+
+    /// Finds the vendor's library.
+    pub fn probe(&self) -> Result<Library> {
+        self.table.probe()
+    }
+
+    /// How many devices there are, if the adaptor knows.
+    pub fn device_count(&self) -> Result<Option<usize>> {
+        self.table.device_count()
+    }
+
+    /// The device of a process with this rank on its machine. Ranks beyond the devices start over.
+    pub fn device_index(&self, local_rank: usize) -> Result<usize> {
+        match self.device_count()? {
+            Some(0) => Err(Error::unavailable(format!("adaptor {:?} sees no device", self.name()))),
+            Some(count) => Ok(local_rank % count),
+            None => Ok(local_rank),
+        }
+    }
+
+    /// The variables that the process of `local_rank` needs, when `local_ranks` start on this
+    /// machine.
+    pub fn rank_environment(
+        &self,
+        local_rank: usize,
+        local_ranks: usize,
+    ) -> Result<RankEnvironment> {
+        self.table.rank_environment(local_rank, local_ranks)
+    }
+
+    /// Whether it reads the option `key`.
+    pub fn takes_option(&self, key: &str) -> bool {
+        self.table.option_keys.iter().any(|known| known == key || known == "*")
+    }
+
+    /// Opens a device.
+    pub fn open(&self, request: &Open) -> Result<Device> {
+        self.check_options(&request.options)?;
+        Device::open(self, request).map_err(|error| {
+            error.context(format_args!("opening device {} of {:?}", request.index, self.name()))
+        })
+    }
+
+    pub(crate) fn check_options(&self, options: &Options) -> Result<()> {
+        let Some((key, _)) = options.iter().find(|(key, _)| !self.takes_option(key)) else {
+            return Ok(());
+        };
+        let help = match self.table.option_keys.join(", ") {
+            keys if keys.is_empty() => "it takes none; check --option and CCLKIT_OPTIONS".into(),
+            keys => format!("it takes: {keys}"),
+        };
+        Err(Error::invalid_argument(format!("adaptor {:?} has no option {key:?}", self.name()))
+            .with_help(help))
+    }
+
+    pub(crate) fn table(&self) -> &Table {
+        &self.table
+    }
+
+    pub(crate) fn origin(&self) -> String {
+        self.path().map_or("bundled".into(), |path| path.display().to_string())
+    }
+}
+
+impl fmt::Debug for Adaptor {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} {} ({})", self.name(), self.version(), self.origin())
+    }
+}

@@ -1,0 +1,8 @@
+//! Finding and loading adaptors.
+
+mod adaptor;
+mod discovery;
+mod loader;
+
+pub use adaptor::Adaptor;
+pub use discovery::{BrokenPlugin, Discovery};

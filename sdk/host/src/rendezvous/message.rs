@@ -1,0 +1,54 @@
+//! What ranks and the meeting point say to each other.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Gathered;
+use crate::health::{Failure, Report, Summary};
+
+/// A rank, and where it listens.
+pub(super) type Contact = (u32, SocketAddr);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Message {
+    /// To the meeting point, until seated. It stays first, so that every version can read it.
+    Hello(Hello),
+    /// From the meeting point: why this rank cannot join.
+    Refused(String),
+    /// From the meeting point: who has not come yet, in words.
+    Waiting(Option<String>),
+    /// From the meeting point, once all have come: this rank's parent, and its substitutes.
+    Seated(Vec<Contact>),
+    /// To a parent, from this rank.
+    Attach(u32),
+    Attached,
+    /// A subtree's part of an exchange.
+    Up(Gathered),
+    /// The whole of an exchange.
+    Down(Gathered),
+    /// The rest goes to every rank.
+    Failure(Failure),
+    /// A rank has timed out, and wants reports.
+    Query,
+    /// The answer to a query, or a goodbye.
+    Report(Report),
+    /// In checked mode: a send that is about to be made.
+    Announce {
+        from: u32,
+        to: u32,
+        send: Summary,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Hello {
+    /// Ranks whose messages or schedules differ cannot work together.
+    pub(super) schedule_version: u32,
+    pub(super) rank: u32,
+    pub(super) world_size: u32,
+    /// Also tells a rank that asks again from a second one with its number.
+    pub(super) address: SocketAddr,
+    pub(super) timeout: Duration,
+}

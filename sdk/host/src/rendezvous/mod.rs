@@ -1,0 +1,41 @@
+//! How ranks find each other, and hear of each other's end.
+//!
+//! A [`UniqueId`] leads to a short-lived `meeting` point, which tells each rank its place in a
+//! `tree`. The tree's connections stay open for the communicator's life, under a `monitor` thread.
+//! They carry the bootstrap's bytes and news of failures, never a collective's data.
+
+mod exchange;
+mod id;
+mod launcher;
+mod link;
+mod meeting;
+mod message;
+mod monitor;
+mod process;
+mod session;
+mod switchboard;
+mod tree;
+
+pub(crate) use exchange::Gathered;
+pub use id::UniqueId;
+pub use launcher::Launch;
+pub(crate) use session::Session;
+
+/// The most ranks in one communicator.
+pub const MAX_WORLD_SIZE: usize = 1 << 20;
+
+fn spawn<T: Send + 'static>(
+    name: &str,
+    body: impl FnOnce() -> T + Send + 'static,
+) -> crate::Result<std::thread::JoinHandle<T>> {
+    std::thread::Builder::new()
+        .name(name.into())
+        .spawn(body)
+        .map_err(|cause| crate::Error::system("starting a thread", cause))
+}
+
+fn random<const N: usize>() -> std::io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).map_err(|cause| std::io::Error::other(cause.to_string()))?;
+    Ok(bytes)
+}

@@ -1,0 +1,269 @@
+//! One rank's membership of a tree, as the rest of the host uses it.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Sender};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::link::{MAX_MESSAGE, Secret};
+use super::message::{Hello, Message};
+use super::monitor::{Command, Monitor};
+use super::switchboard::{Listener, Switchboard, Waker};
+use super::{Gathered, MAX_WORLD_SIZE, UniqueId, meeting, process, spawn, tree};
+use crate::health::{Health, Summary};
+use crate::routes::SCHEDULE_VERSION;
+use crate::{Config, Error, ErrorKind, Result};
+
+/// Dropping it says goodbye to the other ranks.
+pub(crate) struct Session {
+    shared: Arc<Shared>,
+    secret: Secret,
+    address: SocketAddr,
+}
+
+/// What the caller's threads, the monitor and the exit handler share.
+pub(super) struct Shared {
+    pub(super) health: Arc<Health>,
+    pub(super) waker: Waker,
+    commands: Sender<Command>,
+    monitor: Mutex<Option<JoinHandle<()>>>,
+    mail: Mutex<Mail>,
+    mail_came: Condvar,
+}
+
+/// From the monitor to the caller.
+#[derive(Default)]
+pub(super) struct Mail {
+    pub(super) seated: bool,
+    pub(super) gathered: Option<Gathered>,
+    /// By sender.
+    pub(super) announced: BTreeMap<usize, VecDeque<Summary>>,
+}
+
+impl Shared {
+    pub(super) fn post(&self, write: impl FnOnce(&mut Mail)) {
+        write(&mut self.mail.lock());
+        self.mail_came.notify_all();
+    }
+
+    /// Waits for mail, a failure, or the end of `limit`.
+    fn take<T>(
+        &self,
+        limit: Duration,
+        mut read: impl FnMut(&mut Mail) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let (mut mail, deadline) = (self.mail.lock(), Instant::now() + limit);
+        loop {
+            if let Some(found) = read(&mut mail) {
+                return Ok(Some(found));
+            }
+            self.health.check()?;
+            if self.mail_came.wait_until(&mut mail, deadline).timed_out() {
+                return Ok(read(&mut mail));
+            }
+        }
+    }
+
+    /// The watchdog times this wait, and its failure ends it.
+    fn wait_for<T>(&self, mut read: impl FnMut(&mut Mail) -> Option<T>) -> Result<T> {
+        self.health.record.begin_wait();
+        let mut tries =
+            std::iter::repeat_with(|| self.take(Duration::from_secs(1), &mut read).transpose());
+        let found = tries.find_map(|found| found).expect("the tries never run out");
+        self.health.record.end_wait(true);
+        found
+    }
+
+    fn command(&self, command: Command) {
+        // The monitor is gone only when the process is exiting.
+        let _ = self.commands.send(command);
+        self.waker.wake();
+    }
+
+    pub(super) fn leave(&self) {
+        if let Some(monitor) = self.monitor.lock().take() {
+            self.command(Command::Leave);
+            let _ = monitor.join();
+        }
+    }
+}
+
+impl Session {
+    fn start(listener: Listener, secret: Secret, health: Arc<Health>) -> Result<Self> {
+        let ((commands, received), address) = (mpsc::channel(), listener.address);
+        let shared = Arc::new(Shared {
+            health,
+            waker: Waker::new()?,
+            commands,
+            monitor: Mutex::default(),
+            mail: Mutex::default(),
+            mail_came: Condvar::new(),
+        });
+        let monitor = Monitor::new(Arc::clone(&shared), Switchboard::new(secret, Some(listener)));
+        *shared.monitor.lock() = Some(spawn("cclkit-monitor", move || monitor.run(&received))?);
+        process::say_goodbye_at_exit(&shared);
+        Ok(Self { shared, secret, address })
+    }
+
+    /// Waits until every rank has come to the meeting point of `id`.
+    pub(crate) fn join(
+        id: &UniqueId,
+        rank: usize,
+        world_size: usize,
+        config: &Config,
+    ) -> Result<Self> {
+        if !(1..=MAX_WORLD_SIZE).contains(&world_size) {
+            return Err(Error::invalid_argument(format!(
+                "a world size of {world_size} is not from 1 to {MAX_WORLD_SIZE}"
+            )));
+        }
+        if rank >= world_size {
+            return Err(Error::invalid_argument(format!(
+                "rank {rank} is out of range for {world_size} ranks"
+            )));
+        }
+        let session = Self::start(
+            Listener::bind(id.address.ip())?,
+            id.secret,
+            Health::new(rank, world_size, config),
+        )?;
+        let hello = Hello {
+            schedule_version: SCHEDULE_VERSION,
+            rank: rank as u32,
+            world_size: world_size as u32,
+            address: session.address,
+            timeout: config.timeout,
+        };
+        // Knocks keep the list of missing ranks fresh; a large job knocks seldom.
+        let pause = Duration::from_millis(250).max(Duration::from_millis(5) * world_size as u32);
+        let (started, mut missing) = (Instant::now(), None);
+        loop {
+            let left = config.timeout.saturating_sub(started.elapsed());
+            let knocked = meeting::knock(id, &hello, left.max(Duration::from_secs(1)));
+            // The meeting point closes once all are seated, so a failed knock may mean just that.
+            let wait = if knocked.is_ok() { pause.min(left) } else { Duration::ZERO };
+            if session.shared.take(wait, |mail| mail.seated.then_some(()))?.is_some() {
+                return Ok(session);
+            }
+            match (knocked, &missing) {
+                (Ok(named), _) => missing = named.or(missing),
+                (Err(error), Some(ranks)) => {
+                    return Err(error.context(format_args!("{ranks} of {world_size} never joined")));
+                }
+                (Err(error), None) => return Err(error),
+            }
+            if left.is_zero() {
+                let cause = missing.map_or("the meeting point did not answer".into(), |ranks| {
+                    format!("{ranks} of {world_size} never joined")
+                });
+                return Err(Error::new(
+                    ErrorKind::Timeout,
+                    format!("timed out after {:?}: {cause}", config.timeout),
+                )
+                .with_help(
+                    "check that they started; CCLKIT_LOG=debug shows how far each rank got",
+                ));
+            }
+        }
+    }
+
+    pub(crate) fn health(&self) -> &Arc<Health> {
+        &self.shared.health
+    }
+
+    /// Gives every rank each rank's `value`. One thread at a time may call.
+    pub(crate) fn exchange(&self, value: Vec<u8>) -> Result<Gathered> {
+        self.health().check()?;
+        if value.len().saturating_add(32).saturating_mul(self.health().record.world_size)
+            > MAX_MESSAGE
+        {
+            let text = format!(
+                "{} bytes per rank is past the bootstrap's limit of {} MiB in all",
+                value.len(),
+                MAX_MESSAGE >> 20
+            );
+            return Err(self.health().fail(Error::invalid_argument(text)));
+        }
+        self.health().record.note_exchange();
+        self.shared.command(Command::Exchange(value));
+        self.shared.wait_for(|mail| mail.gathered.take())
+    }
+
+    /// As [`exchange`](Self::exchange): each distinct value with its ranks, by the lowest of them.
+    pub(crate) fn compare<T: Serialize + DeserializeOwned>(
+        &self,
+        value: &T,
+    ) -> Result<Vec<(T, Vec<usize>)>> {
+        let gathered =
+            self.exchange(postcard::to_stdvec(value).expect("exchanged values are plain data"))?;
+        let read = |(bytes, ranks): (&[u8], _)| {
+            let ranks: Vec<usize> = Iterator::collect(ranks);
+            let unreadable = |_| {
+                Error::invalid_argument(format!(
+                    "{} made another call at this point",
+                    crate::health::name_ranks(&ranks)
+                ))
+            };
+            Ok((postcard::from_bytes(bytes).map_err(unreadable)?, ranks))
+        };
+        gathered.groups().into_iter().map(read).collect()
+    }
+
+    /// A tree over the ranks that share this one's `colour`, ordered by `key`, then by rank.
+    pub(crate) fn split(
+        &self,
+        colour: Option<u32>,
+        key: i64,
+        config: &Config,
+    ) -> Result<Option<Self>> {
+        let listener = colour
+            .map(|_| Listener::bind(self.address.ip()))
+            .transpose()
+            .map_err(|error| self.health().fail(error))?;
+        let entries =
+            self.compare(&(colour, key, listener.as_ref().map(|listener| listener.address)))?;
+        let Some(listener) = listener else { return Ok(None) };
+        let mut members: Vec<(i64, usize, SocketAddr)> = entries
+            .iter()
+            .filter(|((theirs, ..), _)| *theirs == colour)
+            .filter_map(|((_, key, address), ranks)| Some((*key, *ranks.first()?, (*address)?)))
+            .collect();
+        members.sort_unstable();
+        let rank =
+            members.iter().take_while(|member| member.1 != self.health().record.rank).count();
+        // A secret of its own keeps out a rank of another communicator that dials a reused port.
+        let secret = blake3::keyed_hash(&self.secret, format!("{members:?}").as_bytes()).into();
+        let session = Self::start(listener, secret, Health::new(rank, members.len(), config))?;
+        let parents = tree::parents(rank).into_iter().map(|other| (other as u32, members[other].2));
+        session.shared.command(Command::Seat(parents.collect()));
+        Ok(Some(session))
+    }
+
+    /// Tells rank `to` of a send, for its [`announced`](Self::announced).
+    pub(crate) fn announce(&self, to: usize, send: Summary) {
+        let from = self.health().record.rank as u32;
+        self.shared.command(Command::Spread(Message::Announce { from, to: to as u32, send }));
+    }
+
+    /// Waits for the next send that rank `from` announces.
+    pub(crate) fn announced(&self, from: usize) -> Result<Summary> {
+        self.shared.wait_for(|mail| mail.announced.get_mut(&from)?.pop_front())
+    }
+
+    /// Has the monitor look now, so that a failure spreads without delay.
+    pub(crate) fn nudge(&self) {
+        self.shared.waker.wake();
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.shared.leave();
+    }
+}

@@ -1,0 +1,172 @@
+//! A listener and its links under one `poll`, which no stray connection can stall.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
+
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use socket2::SockRef;
+
+use super::link::{End, Link, Secret};
+use super::message::Message;
+use super::process::NotInherited;
+use crate::{Error, Result};
+
+/// Links that have not yet sent a valid message: how many are kept, and for how long.
+const MAX_UNPROVEN: usize = 256;
+const PROOF_TIME: Duration = Duration::from_secs(60);
+const ACCEPTS_PER_TURN: usize = 16;
+
+pub(super) struct Listener {
+    socket: NotInherited<TcpListener>,
+    pub(super) address: SocketAddr,
+}
+
+impl Listener {
+    pub(super) fn bind(ip: IpAddr) -> Result<Self> {
+        let bind = || {
+            let socket = NotInherited::new(TcpListener::bind((ip, 0))?);
+            // Every rank may knock at once.
+            SockRef::from(&*socket).listen(libc::SOMAXCONN)?;
+            socket.set_nonblocking(true)?;
+            io::Result::Ok(Self { address: socket.local_addr()?, socket })
+        };
+        bind().map_err(|cause| {
+            Error::system(format_args!("listening on {ip} for the other ranks"), cause)
+        })
+    }
+}
+
+/// Ends a [`Switchboard::turn`] from another thread.
+pub(super) struct Waker(OwnedFd);
+
+impl Waker {
+    pub(super) fn new() -> Result<Self> {
+        eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
+            .map(Self)
+            .map_err(|cause| Error::system("making an eventfd", cause))
+    }
+
+    pub(super) fn wake(&self) {
+        // It fails only when the counter is full, which wakes the reader as well.
+        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
+    }
+}
+
+pub(super) type LinkId = u64;
+
+pub(super) struct Switchboard {
+    secret: Secret,
+    listener: Option<Listener>,
+    links: BTreeMap<LinkId, Link>,
+    unproven: BTreeMap<LinkId, Instant>,
+    next_id: LinkId,
+}
+
+impl Switchboard {
+    pub(super) fn new(secret: Secret, listener: Option<Listener>) -> Self {
+        Self { secret, listener, links: BTreeMap::new(), unproven: BTreeMap::new(), next_id: 0 }
+    }
+
+    fn add(&mut self, link: Link) -> LinkId {
+        self.next_id += 1;
+        self.links.insert(self.next_id, link);
+        self.next_id
+    }
+
+    pub(super) fn dial(&mut self, address: SocketAddr, first: &Message) -> io::Result<LinkId> {
+        let mut link = Link::connect(address, self.secret)?;
+        link.send(first);
+        Ok(self.add(link))
+    }
+
+    pub(super) fn send(&mut self, id: LinkId, message: &Message) {
+        if let Some(link) = self.links.get_mut(&id) {
+            link.send(message);
+        }
+    }
+
+    pub(super) fn close(&mut self, id: LinkId) {
+        self.links.remove(&id);
+        self.unproven.remove(&id);
+    }
+
+    /// Closes everything, after the links in `keep` have delivered what was sent on them.
+    pub(super) fn close_all(mut self, keep: impl Fn(LinkId) -> bool, limit: Duration) {
+        self.listener = None;
+        self.links.retain(|&id, _| keep(id));
+        let started = Instant::now();
+        while let Some(left) =
+            limit.checked_sub(started.elapsed()).filter(|_| !self.links.is_empty())
+        {
+            self.links.values().for_each(Link::finish);
+            self.turn(left, None);
+        }
+    }
+
+    /// Waits up to `limit`, and returns what arrived on each link. A link that ended is closed.
+    pub(super) fn turn(
+        &mut self,
+        limit: Duration,
+        waker: Option<&Waker>,
+    ) -> Vec<(LinkId, Result<Message, End>)> {
+        let mut fds: Vec<PollFd<'_>> = self.links.values().map(Link::poll_fd).collect();
+        fds.extend(
+            self.listener.iter().map(|listener| PollFd::new(&*listener.socket, PollFlags::IN)),
+        );
+        fds.extend(waker.map(|waker| PollFd::new(&waker.0, PollFlags::IN)));
+        // An interrupted poll is an empty turn.
+        let _ = poll(&mut fds, Timespec::try_from(limit).ok().as_ref());
+        let mut ready =
+            fds.iter().map(|fd| !fd.revents().is_empty()).collect::<Vec<_>>().into_iter();
+
+        let mut arrivals = Vec::new();
+        for (&id, link) in self.links.iter_mut().filter(|_| ready.next() == Some(true)) {
+            if let Err(end) = link.pump(|message| arrivals.push((id, Ok(message)))) {
+                arrivals.push((id, Err(end)));
+            }
+        }
+        for (id, arrival) in &arrivals {
+            match arrival {
+                Ok(_) => drop(self.unproven.remove(id)),
+                Err(_) => self.close(*id),
+            }
+        }
+        if self.listener.is_some() && ready.next() == Some(true) {
+            self.accept();
+        }
+        if let Some(waker) = waker.filter(|_| ready.next() == Some(true)) {
+            let _ = rustix::io::read(&waker.0, &mut [0; 8]);
+        }
+        while let Some((&oldest, since)) = self.unproven.first_key_value()
+            && (self.unproven.len() > MAX_UNPROVEN || since.elapsed() > PROOF_TIME)
+        {
+            self.close(oldest);
+        }
+        arrivals
+    }
+
+    fn accept(&mut self) {
+        for _ in 0..ACCEPTS_PER_TURN {
+            let Some(listener) = &self.listener else { return };
+            match listener
+                .socket
+                .accept()
+                .and_then(|(socket, _)| Link::new(socket, self.secret, false))
+            {
+                Ok(link) => {
+                    let id = self.add(link);
+                    self.unproven.insert(id, Instant::now());
+                }
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
+                Err(error) => {
+                    tracing::warn!("accepting a connection from another rank: {error}");
+                    // With no descriptor left the listener stays ready, and the loop would spin.
+                    return std::thread::sleep(Duration::from_millis(50));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,334 @@
+//! Queues of work on a device, and waiting for them.
+
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use crate::driver::{EventHandle, StreamHandle};
+use crate::health::Health;
+use crate::{Device, Error, ErrorKind, Feature, Memcpy, Progress, Result};
+
+/// How long one wait inside the adaptor lasts, and so how soon a failure is seen.
+const SLICE: Duration = Duration::from_millis(50);
+
+/// A queue of work on a device. Clones share it, and compare equal.
+///
+/// Once work on it has failed, every wait returns that error, and what the work may still touch
+/// is leaked.
+#[derive(Clone)]
+pub struct Stream(Arc<Inner>);
+
+struct Inner {
+    device: Device,
+    /// Taken only by `Drop`.
+    handle: Option<StreamHandle>,
+    adopted: bool,
+    users: Mutex<Vec<User>>,
+    failure: OnceLock<Error>,
+    syncs_begun: AtomicU64,
+    /// The number of the latest sync that found the stream empty.
+    syncs_passed: AtomicU64,
+}
+
+/// A communicator whose failure may be this stream's.
+struct User {
+    health: Arc<Health>,
+    /// Its count of calls when the stream was last known to be empty.
+    settled_at: Option<u64>,
+}
+
+/// The work that was on a stream at one moment.
+#[derive(Clone)]
+pub(crate) struct Mark {
+    pub(crate) stream: Stream,
+    syncs_begun: u64,
+}
+
+impl Mark {
+    pub(crate) fn is_passed(&self) -> bool {
+        self.stream.0.syncs_passed.load(Ordering::Acquire) > self.syncs_begun
+    }
+
+    /// Moves the mark to the stream's present end.
+    pub(crate) fn renew(&mut self) {
+        self.syncs_begun = self.stream.0.syncs_begun.load(Ordering::SeqCst);
+    }
+}
+
+impl Stream {
+    pub(crate) fn new(device: &Device, handle: StreamHandle, adopted: bool) -> Self {
+        Self(Arc::new(Inner {
+            device: device.clone(),
+            handle: Some(handle),
+            adopted,
+            users: Mutex::default(),
+            failure: OnceLock::new(),
+            syncs_begun: AtomicU64::new(0),
+            syncs_passed: AtomicU64::new(0),
+        }))
+    }
+
+    /// The device that it belongs to.
+    pub fn device(&self) -> &Device {
+        &self.0.device
+    }
+
+    /// Waits for all work on the stream, or for the failure or time-out of a communicator with
+    /// work on it.
+    pub fn sync(&self) -> Result<()> {
+        self.0.sync(None).map(drop)
+    }
+
+    /// As [`sync`](Self::sync), but gives up harmlessly after `limit`. A zero limit only asks.
+    pub fn sync_for(&self, limit: Duration) -> Result<Progress> {
+        self.0.sync(Some(limit))
+    }
+
+    /// Marks the end of the work that is on the stream now.
+    pub fn record(&self) -> Result<Event> {
+        let native = self.device().capabilities().has(Feature::Events);
+        let handle = native.then(|| self.handle().record_event()).transpose();
+        Ok(Event {
+            handle: handle.map_err(|error| error.context("record_event"))?,
+            mark: self.mark(),
+        })
+    }
+
+    /// Holds back later work on this stream until `event` is reached. On an adaptor with no
+    /// events, or across devices, the caller waits instead.
+    pub fn wait_for(&self, event: &Event) -> Result<()> {
+        let source = &event.mark.stream;
+        match &event.handle {
+            _ if source == self || event.mark.is_passed() => Ok(()),
+            Some(handle) if source.device() == self.device() => {
+                source.check()?;
+                source.0.unsettled().iter().for_each(|(health, _)| self.add_user(health));
+                handle.hold(self.handle()).map_err(|error| error.context("waiting for an event"))
+            }
+            _ => event.sync(),
+        }
+    }
+
+    /// The stream as the vendor's runtime knows it, such as a `cudaStream_t`.
+    pub fn native_handle(&self) -> Result<usize> {
+        self.device().require(Feature::AdoptStream)?;
+        self.handle().native_handle()
+    }
+
+    /// Enqueues a copy between raw pointers.
+    ///
+    /// # Safety
+    /// Both ranges are memory of the kinds that `copy.kind` names, and stay valid and otherwise
+    /// untouched until the stream has passed the copy: for good, if this or a wait fails.
+    pub unsafe fn copy(&self, copy: Memcpy) -> Result<()> {
+        if copy.bytes == 0 {
+            return Ok(());
+        }
+        if copy.dst.is_null() || copy.src.is_null() {
+            return Err(Error::invalid_argument("copy: a pointer is null"));
+        }
+        if copy.kind == crate::CopyKind::OnDevice {
+            match copy.dst.addr().abs_diff(copy.src.addr()) {
+                0 => return Ok(()),
+                distance if distance < copy.bytes => {
+                    return Err(Error::invalid_argument("copy: the two ranges overlap"));
+                }
+                _ => {}
+            }
+        }
+        self.check()?;
+        // SAFETY: the caller's promise, and the checks above.
+        unsafe { self.handle().copy(&copy) }.map_err(|error| error.context("copy"))
+    }
+
+    #[inline]
+    pub(crate) fn handle(&self) -> &StreamHandle {
+        self.0.handle()
+    }
+
+    /// The error that has ended this stream's use, if any.
+    #[inline]
+    pub(crate) fn check(&self) -> Result<()> {
+        self.0.failure.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Whether the adaptor finds the stream empty in time, however its work ended.
+    pub(crate) fn drains_within(&self, limit: Duration) -> bool {
+        matches!(
+            self.0.poll_until(&[], Some(limit), |slice| self.handle().sync(slice)),
+            Ok(Progress::Done)
+        )
+    }
+
+    pub(crate) fn mark(&self) -> Mark {
+        Mark { stream: self.clone(), syncs_begun: self.0.syncs_begun.load(Ordering::SeqCst) }
+    }
+
+    /// From now on, waits watch this communicator.
+    pub(crate) fn add_user(&self, health: &Arc<Health>) {
+        let mut users = self.0.users.lock();
+        users.retain(|user| !Arc::ptr_eq(&user.health, health) && !user.is_gone());
+        users.push(User { health: Arc::clone(health), settled_at: None });
+    }
+}
+
+impl User {
+    fn is_gone(&self) -> bool {
+        self.health.is_closed()
+            && (self.health.check().is_ok() || self.settled_at == Some(self.health.record.calls()))
+    }
+}
+
+impl Inner {
+    #[inline]
+    fn handle(&self) -> &StreamHandle {
+        self.handle.as_ref().expect("only Drop takes the handle")
+    }
+
+    /// The communicators that may have work on the stream, each with its count of calls.
+    fn unsettled(&self) -> Vec<(Arc<Health>, u64)> {
+        let users = self.users.lock();
+        let counted = users
+            .iter()
+            .filter(|user| !user.is_gone())
+            .map(|user| (user, user.health.record.calls()));
+        counted
+            .filter(|&(user, calls)| user.settled_at != Some(calls))
+            .map(|(user, calls)| (Arc::clone(&user.health), calls))
+            .collect()
+    }
+
+    fn sync(&self, limit: Option<Duration>) -> Result<Progress> {
+        let number = self.syncs_begun.fetch_add(1, Ordering::SeqCst) + 1;
+        let unsettled = self.unsettled();
+        let progress = self.wait(&unsettled, limit, |slice| self.handle().sync(slice))?;
+        if progress == Progress::Done {
+            self.syncs_passed.fetch_max(number, Ordering::Release);
+            for user in self.users.lock().iter_mut() {
+                if let Some(&(_, calls)) =
+                    unsettled.iter().find(|(health, _)| Arc::ptr_eq(health, &user.health))
+                {
+                    // An odd count is a call in progress, whose work may be yet to come.
+                    user.settled_at = (calls % 2 == 0).then_some(calls);
+                }
+            }
+        }
+        Ok(progress)
+    }
+
+    fn wait(
+        &self,
+        users: &[(Arc<Health>, u64)],
+        limit: Option<Duration>,
+        poll: impl Fn(Duration) -> Result<Progress>,
+    ) -> Result<Progress> {
+        if let Some(error) = self.failure.get() {
+            return Err(error.clone());
+        }
+        // The users' watchdogs time the wait, even if the adaptor never comes back from it.
+        users.iter().for_each(|(health, _)| health.record.begin_wait());
+        let outcome = self.poll_until(users, limit, poll);
+        let ended = !matches!(outcome, Ok(Progress::Pending));
+        users.iter().for_each(|(health, _)| health.record.end_wait(ended));
+        outcome.map_err(|error| self.failure.get_or_init(|| error).clone())
+    }
+
+    fn poll_until(
+        &self,
+        users: &[(Arc<Health>, u64)],
+        limit: Option<Duration>,
+        poll: impl Fn(Duration) -> Result<Progress>,
+    ) -> Result<Progress> {
+        let (started, mut waited) = (Instant::now(), Duration::ZERO);
+        loop {
+            let slice = limit.map_or(SLICE, |limit| limit.saturating_sub(waited).min(SLICE));
+            let progress =
+                poll(slice).map_err(|error| blame(users, error.context("waiting for a stream")))?;
+            // Also when it is done: an aborted call may finish with anything in its output.
+            users.iter().try_for_each(|(health, _)| health.poll())?;
+            if progress == Progress::Done {
+                return Ok(progress);
+            }
+            let before = std::mem::replace(&mut waited, started.elapsed());
+            if limit.is_some_and(|limit| waited >= limit) {
+                return Ok(progress);
+            }
+            if users.is_empty() && waited > self.device.timeout() {
+                let text = format!(
+                    "a stream of {:?} did not finish within {:?}",
+                    self.device,
+                    self.device.timeout()
+                );
+                return Err(Error::new(ErrorKind::Timeout, text)
+                    .with_help("raise CCLKIT_TIMEOUT if its work takes this long"));
+            }
+            // An adaptor that only asks its library comes back at once; do not spin on it for long.
+            if waited - before < slice / 2 {
+                std::thread::sleep((waited / 16).min(Duration::from_millis(1)));
+            }
+        }
+    }
+}
+
+/// The cause of a failed wait: a user's earlier failure, or else `error`, which fails them all.
+fn blame(users: &[(Arc<Health>, u64)], error: Error) -> Error {
+    if let Some(cause) = users.iter().find_map(|(health, _)| health.check().err()) {
+        return cause;
+    }
+    users.iter().for_each(|(health, _)| drop(health.fail(error.clone())));
+    error
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        if !self.adopted && !self.device.handle().is_inherited() && self.sync(None).is_err() {
+            std::mem::forget(self.handle.take());
+        }
+    }
+}
+
+impl PartialEq for Stream {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Stream {}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "a stream of {:?}", self.device())
+    }
+}
+
+/// A point in a stream's work. On an adaptor with no events, waiting for it waits for the whole
+/// stream.
+pub struct Event {
+    handle: Option<EventHandle>,
+    mark: Mark,
+}
+
+impl Event {
+    /// Waits for the point to be reached, as [`Stream::sync`] does.
+    pub fn sync(&self) -> Result<()> {
+        self.wait(None).map(drop)
+    }
+
+    /// As [`sync`](Self::sync), but gives up harmlessly after `limit`. A zero limit only asks.
+    pub fn sync_for(&self, limit: Duration) -> Result<Progress> {
+        self.wait(Some(limit))
+    }
+
+    fn wait(&self, limit: Option<Duration>) -> Result<Progress> {
+        let stream = &self.mark.stream.0;
+        match &self.handle {
+            _ if self.mark.is_passed() => Ok(Progress::Done),
+            Some(handle) => stream.wait(&stream.unsettled(), limit, |slice| handle.sync(slice)),
+            None => stream.sync(limit),
+        }
+    }
+}
