@@ -1,0 +1,18 @@
+//! A plugin that tests the conformance suite. It wraps `libcclkit_shm.so`, which it loads from
+//! beside its own file, and plants the defect that `CCLKIT_DEFECT` names.
+//!
+//! It shares no code with the suite's cases or its oracle.
+
+mod adaptor;
+mod base;
+mod block;
+mod catalogue;
+mod generated;
+mod queue;
+mod request;
+mod site;
+mod stream;
+
+pub use generated::Draw;
+
+cclkit_adaptor::register_adaptor!(adaptor::Defective);
