@@ -49,14 +49,14 @@ impl Bell {
         // With the fence below: either we see the sleeper, or it sees our store.
         fence(SeqCst);
         if self.0.load(Relaxed) & 1 == 1 {
-            self.0.fetch_add(1, Release);
+            self.0.fetch_add(1, Relaxed);
             futex_wake_all(&self.0);
         }
     }
 
     /// Sleeps until the next ring, unless `ready`. It may wake early.
     pub(crate) fn sleep_unless(&self, ready: impl FnOnce() -> bool) -> bool {
-        let armed = self.0.fetch_or(1, Acquire) | 1;
+        let armed = self.0.fetch_or(1, Relaxed) | 1;
         fence(SeqCst);
         let ready = ready();
         if !ready {
