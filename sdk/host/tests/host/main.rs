@@ -1,0 +1,10 @@
+//! The host's behaviour, through its public API, on the bundled `shm` and `sim`.
+
+mod arguments;
+mod calls;
+mod checked_mode;
+mod failures;
+mod init;
+mod plugins;
+mod processes;
+mod support;

@@ -1,0 +1,111 @@
+use std::path::Path;
+use std::process::Command;
+
+use cclkit::{Adaptor, Open};
+use tempfile::{TempDir, tempdir};
+
+use crate::processes::start;
+use crate::support::assert_says;
+
+/// Builds `plugin.c` with these macros as `libcclkit_<name>.so`, and returns its path.
+fn build(folder: &TempDir, name: &str, macros: &[&str]) -> String {
+    let (root, plugin) =
+        (Path::new(env!("CARGO_MANIFEST_DIR")), folder.path().join(format!("libcclkit_{name}.so")));
+    let mut cc = Command::new("cc");
+    cc.args(["-std=gnu11", "-shared", "-fPIC", "-I"])
+        .arg(root.join("../adaptor/include"))
+        .arg(root.join("tests/host/plugin.c"));
+    cc.arg(format!("-DNAME=\"{name}\""))
+        .args(macros.iter().map(|text| format!("-D{text}")))
+        .arg("-o")
+        .arg(&plugin);
+    assert!(cc.status().unwrap().success());
+    plugin.to_str().unwrap().into()
+}
+
+#[test]
+fn a_shorter_table_lacks_the_later_slots_and_a_longer_one_loads() {
+    let folder = tempdir().unwrap();
+    let count =
+        |name, size| Adaptor::find(&build(&folder, name, &[size])).unwrap().device_count().unwrap();
+    assert_eq!(count("older", "TABLE_SIZE=offsetof(cclkit_adaptor,close)"), None);
+    assert_eq!(count("newer", "TABLE_SIZE=sizeof(table)"), Some(42));
+}
+
+#[test]
+fn a_null_slot_that_is_required_or_declared_is_named() {
+    let folder = tempdir().unwrap();
+    assert_says(
+        &Adaptor::find(&build(&folder, "a", &["NO_RECV"])).unwrap_err(),
+        "lacks a required slot: recv",
+    );
+    let boaster =
+        Adaptor::find(&build(&folder, "b", &["FEATURES=1<<CCLKIT_FEATURE_ABORT"])).unwrap();
+    assert_says(&boaster.open(&Open::new(0)).unwrap_err(), "a slot that is null: abort");
+}
+
+#[test]
+fn a_name_after_the_path_must_be_in_the_file() {
+    let folder = tempdir().unwrap();
+    let path = build(&folder, "acme_npu", &[]);
+    assert_eq!(Adaptor::find(&format!(" {path}#Acme-NPU ")).unwrap().version(), "7.7");
+    assert_says(
+        &Adaptor::find(&format!("{path}#shm")).unwrap_err(),
+        "the known ones are: acme_npu",
+    );
+}
+
+#[test]
+fn a_broken_plugin_hides_no_other_and_is_never_replaced_by_a_bundled_one() {
+    let folder = tempdir().unwrap();
+    build(&folder, "tiny", &[]);
+    let twin = build(&folder, "sim", &[]);
+    std::fs::write(folder.path().join("libcclkit_shm.so"), "not a library").unwrap();
+    let search = format!(":{0}:{0}/.", folder.path().display());
+    for (name, words) in [
+        ("tiny", "result [1.0]"),
+        ("shm", "libcclkit_shm.so: it is not a shared object"),
+        ("sim", &format!("bundled and {twin}")),
+    ] {
+        let [mut only] =
+            start(&[("CCLKIT_PLUGIN_PATH", &search), ("CCLKIT_ADAPTOR", name)], ["pause"]);
+        let line = only.says("result");
+        assert!(line.contains(words), "{line}");
+    }
+}
+
+#[test]
+fn a_vendors_error_in_init_reaches_every_rank_with_its_code_and_rank() {
+    let folder = tempdir().unwrap();
+    let ranks =
+        start(&[("CCLKIT_ADAPTOR", &build(&folder, "tiny", &["FAILING_RANK=1"]))], ["pause"; 3]);
+    let lines = ranks.map(|mut rank| rank.says("result"));
+    let remote = "result init of \"tiny\": on rank 1: fan failure (code 4711)";
+    assert_eq!(lines, [remote, "result init of \"tiny\": fan failure (code 4711)", remote]);
+}
+
+#[test]
+fn a_rank_stuck_in_the_vendors_library_prints_who_died() {
+    let folder = tempdir().unwrap();
+    let [mut stuck, mut victim] =
+        start(&[("CCLKIT_ADAPTOR", &build(&folder, "tiny", &[]))], ["sum", "stay"]);
+    stuck.says("step sum");
+    victim.says("step stay");
+    std::thread::sleep(std::time::Duration::from_millis(500));
+    drop(victim);
+    assert!(stuck.says("rank 1 died").contains("rank 0 is stuck inside the adaptor"));
+}
+
+#[test]
+fn a_loaded_plugins_events_reach_the_log() {
+    let folder = tempdir().unwrap();
+    let [mut in_c] = start(
+        &[("CCLKIT_LOG", "info"), ("CCLKIT_ADAPTOR", &build(&folder, "tiny", &[]))],
+        ["pause"],
+    );
+    in_c.says("tiny: hello from C");
+    let shm = std::env::current_exe().unwrap().with_file_name("libcclkit_shm.so");
+    let [mut in_rust] =
+        start(&[("CCLKIT_LOG", "debug"), ("CCLKIT_ADAPTOR", shm.to_str().unwrap())], ["sum"]);
+    in_rust.says("cclkit::plugin: cclkit_shm");
+}

@@ -1,0 +1,161 @@
+//! Ranks as real processes: this test binary again, running [`rank`].
+
+use std::io::{BufRead, BufReader, Read};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use cclkit::{Adaptor, Communicator, Config, Op};
+
+/// One process of a job; killed when the test lets go of it.
+pub(crate) struct Rank(Child);
+
+impl Drop for Rank {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+impl Rank {
+    /// Reads its standard error up to the first line that holds `words`, and returns that line.
+    #[track_caller]
+    pub(crate) fn says(&mut self, words: &str) -> String {
+        let mut seen = String::new();
+        for line in
+            BufReader::with_capacity(1, self.0.stderr.as_mut().unwrap()).lines().map(Result::unwrap)
+        {
+            if line.contains(words) {
+                return line;
+            }
+            seen += &format!("{line}\n");
+        }
+        panic!("{words:?} is not in:\n{seen}");
+    }
+}
+
+/// Starts one process per script: the steps of [`rank`], parted by spaces.
+pub(crate) fn start<const N: usize>(variables: &[(&str, &str)], scripts: [&str; N]) -> [Rank; N] {
+    let job = format!("{}-{:?}", std::process::id(), std::time::Instant::now());
+    std::array::from_fn(|rank| {
+        let mut command = Command::new(std::env::current_exe().unwrap());
+        command
+            .args(["processes::rank", "--exact", "--ignored", "--nocapture"])
+            .env("RANK_SCRIPT", scripts[rank]);
+        command
+            .env("CCLKIT_JOB", &job)
+            .env("CCLKIT_RANK", rank.to_string())
+            .env("CCLKIT_WORLD_SIZE", N.to_string());
+        command.env("CCLKIT_TIMEOUT", "100").envs(variables.iter().copied());
+        Rank(
+            command
+                .stdin(Stdio::piped())
+                .stdout(Stdio::null())
+                .stderr(Stdio::piped())
+                .spawn()
+                .unwrap(),
+        )
+    })
+}
+
+#[test]
+#[ignore = "the other tests start this as their ranks"]
+fn rank() {
+    let run = || {
+        let comm =
+            Communicator::from_launcher(&Adaptor::from_env_or("shm")?, &Config::from_env()?)?;
+        let stream = comm.device().create_stream()?;
+        let mut values = stream.upload(&[1.0f32])?;
+        for step in std::env::var("RANK_SCRIPT").unwrap().split(' ') {
+            eprintln!("step {step}");
+            match step {
+                "sum" => comm.all_reduce(&mut values, Op::Sum, &stream)?,
+                "send-2" => comm.send(&values, 2, &stream)?,
+                "recv-1" => comm.recv(&mut values, 1, &stream)?,
+                "pause" => std::thread::sleep(Duration::from_millis(500)),
+                "stay" => drop(std::io::stdin().read(&mut [0])),
+                "exit" => std::process::exit(0),
+                // SAFETY: the child only reads until the test closes its input, and exits.
+                "fork" => unsafe {
+                    if libc::fork() == 0 {
+                        libc::read(0, [0u8].as_mut_ptr().cast(), 1);
+                        libc::_exit(0);
+                    }
+                },
+                _ => panic!("no such step"),
+            }
+            stream.sync()?;
+        }
+        stream.download(&values)
+    };
+    match run() {
+        Ok(values) => eprintln!("result {values:?}"),
+        Err(error) => eprintln!("result {error}"),
+    }
+}
+
+#[test]
+fn a_killed_rank_is_named_on_every_other_even_with_a_forked_child() {
+    for (adaptor, victim) in [("shm", 0), ("shm", 2), ("sim", 1)] {
+        let scripts =
+            [0, 1, 2].map(|rank| if rank == victim { "sum fork stay" } else { "sum sum" });
+        let mut ranks = start(&[("CCLKIT_ADAPTOR", adaptor)], scripts);
+        ranks[victim].says("step stay");
+        ranks[victim].0.kill().unwrap();
+        for rank in (0..3).filter(|&rank| rank != victim) {
+            let line = ranks[rank].says("result");
+            assert!(line.contains(&format!("rank {victim} died")), "{line}");
+        }
+    }
+}
+
+#[test]
+fn a_rank_that_finishes_first_is_not_taken_for_dead() {
+    for first in ["sum", "sum exit"] {
+        let [_first, mut sender, mut receiver] =
+            start(&[], [first, "sum pause send-2", "sum pause recv-1"]);
+        assert_eq!([sender.says("result"), receiver.says("result")], ["result [3.0]"; 2]);
+    }
+}
+
+#[test]
+fn a_death_is_still_seen_after_rank_0_has_finished() {
+    let [mut first, mut victim, mut receiver] = start(&[], ["sum", "sum stay", "sum recv-1"]);
+    first.0.wait().unwrap();
+    std::thread::sleep(Duration::from_millis(500));
+    victim.0.kill().unwrap();
+    assert!(receiver.says("result").contains("rank 1 died"));
+}
+
+#[test]
+fn the_log_starts_with_the_adaptor_on_every_rank_and_gives_each_route() {
+    for (rank, mut process) in
+        start(&[("CCLKIT_LOG", " Debug ")], ["sum"; 2]).into_iter().enumerate()
+    {
+        let line = process.says("init of communicator");
+        assert!(
+            line.contains(&format!(
+                "rank={rank} world_size=2 adaptor=\"shm\" version=\"{}\" path=\"bundled\"",
+                env!("CARGO_PKG_VERSION")
+            )),
+            "{line}"
+        );
+        assert!(process.says("all_reduce").contains("route=native"));
+    }
+}
+
+#[test]
+fn a_misspelt_setting_is_named_at_the_first_call() {
+    let settings = [
+        ("CCLKIT_LOG", "dbug"),
+        ("CCLKIT_TIMEOUT", "soon"),
+        ("CCLKIT_STRICT", "ture"),
+        ("CCLKIT_CHECK", "2"),
+        ("CCLKIT_OPTIONS", "fast"),
+        ("CCLKIT_ADAPTOR", "smh"),
+    ];
+    for (name, value) in settings {
+        let [mut only] = start(&[(name, value)], ["sum"]);
+        let line = only.says("result");
+        assert!(line.contains(name) && line.contains(value), "{line}");
+    }
+}
