@@ -1,5 +1,6 @@
 //! Making communicators. Init succeeds on every rank, or fails on every rank.
 
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use cclkit_adaptor::Bootstrap;
@@ -116,11 +117,18 @@ impl Communicator {
         let init = || {
             CommHandle::init(device.handle(), (rank, world_size), &config, health.cancel, &session)
         };
-        let handle = Arc::new(health.record.in_turn(init).map_err(|error| health.fail(error))?);
+        let init = || health.record.in_turn(init).map_err(|error| health.fail(error));
+        // Releasing it may wait for a rank whose second init failed.
+        let mut handle = ManuallyDrop::new(init()?);
+        if Routes::need_twin(&agreed, world_size) {
+            handle.twin = Some(Box::new(init()?));
+        }
+        let handle = Arc::new(ManuallyDrop::into_inner(handle));
         health.watch(&handle, device.capabilities());
         let native = Native {
             handle: Arc::clone(&handle),
             device: device.clone(),
+            health: Arc::clone(&health),
             agreed,
             rank,
             world_size,

@@ -90,6 +90,12 @@ impl Communicator {
         self.parts().routes.route(call, dtype, op)
     }
 
+    /// Whether such a call may wait for a peer or for its stream before it returns. Where that
+    /// must not happen, [`spawn`](Self::spawn) it.
+    pub fn may_block(&self, call: Call, dtype: DType, op: Op) -> bool {
+        self.parts().routes.may_block(call, dtype, op)
+    }
+
     /// Whether transfers that differ in peer or direction progress apart from each other, and from
     /// collectives.
     pub fn transfers_are_independent(&self) -> bool {
@@ -138,7 +144,8 @@ impl Drop for Inner {
             return std::mem::forget(parts);
         }
         let lanes = std::iter::once(&mut parts.main).chain(parts.transfers.iter_mut().flatten());
-        let streams: Vec<_> = lanes.filter_map(Lane::close).collect();
+        let streams: Vec<_> =
+            lanes.filter_map(Lane::close).chain(parts.routes.take_side_streams()).collect();
         for stream in &streams {
             // A stream that another communicator ruined may still hold work of this one's.
             if let Err(error) = stream.sync() {

@@ -15,7 +15,11 @@ use super::table::null_slot;
 use super::{DeviceHandle, StreamHandle, call_slot, sinks};
 use crate::{AllToAllV, Call, Collective, Config, Direction, Result, Transfer};
 
-pub(crate) struct CommHandle(Owned);
+pub(crate) struct CommHandle {
+    own: Owned,
+    /// A second communicator over the same ranks, which fails and is aborted with this one.
+    pub(crate) twin: Option<Box<Self>>,
+}
 
 impl CommHandle {
     pub(crate) fn init(
@@ -45,12 +49,12 @@ impl CommHandle {
                 with_bootstrap(bootstrap, |raw| init(out, options, raw))
             })
         };
-        device.own(device.slots.0.destroy_comm, create).map(Self)
+        device.own(device.slots.0.destroy_comm, create).map(|own| Self { own, twin: None })
     }
 
     #[inline]
     pub(crate) unsafe fn collective(&self, call: &Collective, stream: &StreamHandle) -> Result<()> {
-        let Owned { device, raw, .. } = &self.0;
+        let Owned { device, raw, .. } = &self.own;
         let slots = &device.slots.0;
         let slot = match call.call {
             Call::AllReduce => slots.all_reduce,
@@ -75,7 +79,7 @@ impl CommHandle {
         call: &AllToAllV<'_>,
         stream: &StreamHandle,
     ) -> Result<()> {
-        let Owned { device, raw, .. } = &self.0;
+        let Owned { device, raw, .. } = &self.own;
         // SAFETY: the caller's promise.
         unsafe {
             call_slot!(
@@ -87,7 +91,7 @@ impl CommHandle {
 
     #[inline]
     pub(crate) unsafe fn transfer(&self, call: &Transfer, stream: &StreamHandle) -> Result<()> {
-        let (Owned { device, raw, .. }, stream) = (&self.0, stream.0.raw.0);
+        let (Owned { device, raw, .. }, stream) = (&self.own, stream.0.raw.0);
         // SAFETY: the caller's promise.
         unsafe {
             match call.direction {
@@ -102,7 +106,7 @@ impl CommHandle {
     }
 
     pub(crate) unsafe fn batch(&self, transfers: &[Transfer], stream: &StreamHandle) -> Result<()> {
-        let Owned { device, raw, .. } = &self.0;
+        let Owned { device, raw, .. } = &self.own;
         let converted: Vec<cclkit_transfer> = transfers.iter().map(Into::into).collect();
         let starts: Vec<*const cclkit_transfer> =
             converted.iter().map(std::ptr::from_ref).collect();
@@ -116,20 +120,22 @@ impl CommHandle {
     }
 
     pub(crate) unsafe fn barrier(&self, stream: &StreamHandle) -> Result<()> {
-        let Owned { device, raw, .. } = &self.0;
+        let Owned { device, raw, .. } = &self.own;
         // SAFETY: the caller's promise.
         unsafe { call_slot!(device.slots.0, barrier(device.raw.0, raw.0, stream.0.raw.0)) }
     }
 
     pub(crate) fn abort(&self) -> Result<()> {
-        let Owned { device, raw, .. } = &self.0;
+        let Owned { device, raw, .. } = &self.own;
         // SAFETY: both handles are live, and this slot may be called at any time.
-        unsafe { call_slot!(device.slots.0, abort(device.raw.0, raw.0)) }
+        let own = unsafe { call_slot!(device.slots.0, abort(device.raw.0, raw.0)) };
+        own.and(self.twin.as_deref().map_or(Ok(()), Self::abort))
     }
 
     pub(crate) fn async_error(&self) -> Result<()> {
-        let Owned { device, raw, .. } = &self.0;
+        let Owned { device, raw, .. } = &self.own;
         // SAFETY: both handles are live, and this slot may be called at any time.
-        unsafe { call_slot!(device.slots.0, async_error(device.raw.0, raw.0)) }
+        unsafe { call_slot!(device.slots.0, async_error(device.raw.0, raw.0)) }?;
+        self.twin.as_deref().map_or(Ok(()), Self::async_error)
     }
 }

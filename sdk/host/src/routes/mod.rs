@@ -1,22 +1,46 @@
 //! How each call is done: by the adaptor itself, or from the calls that it has.
+//!
+//! `plan` picks a way, `schedule` turns it into `step`s, and `native` runs each on the adaptor.
+//! `docs/routes.md` describes the schedules.
 
+mod emulation;
 mod native;
+mod plan;
+mod schedule;
+mod scratch;
+mod side_streams;
+mod step;
+mod table;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 
+use parking_lot::Mutex;
+
 pub(crate) use native::Native;
 
+use self::emulation::HostBuffers;
+use self::native::Traffic;
+use self::plan::Planner;
+use self::schedule::{Schedule, no_route};
+use self::scratch::{Region, Scratch};
+use self::side_streams::SideStreams;
+use self::step::Step;
+use self::table::Table;
 use crate::{
-    AllToAllV, Call, Capabilities, Collective, DType, Error, Feature, Op, Result, Stream, Transfer,
+    AllToAllV, Call, Capabilities, Collective, DType, Error, Feature, Memory, Op, Result, Stream,
+    Transfer,
 };
 
-/// Ranks whose versions differ would not meet in their schedules, and are refused at init.
+/// Ranks whose versions differ would not meet in their schedules, and are refused at init. Any
+/// change to a plan, to an order of messages or to the size of a chunk needs a new one.
 pub(crate) const SCHEDULE_VERSION: u32 = 1;
 
 /// How a call is done.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Route {
-    /// By the adaptor's method of that name.
+    /// By the adaptor's method of that name, which may get the data as bytes, or realigned.
     Native,
     /// On the device, from the adaptor's other methods.
     Derived,
@@ -29,17 +53,13 @@ impl Route {
     /// is none. `op` counts only where the call reduces.
     pub fn of(
         capabilities: &Capabilities,
-        _world_size: usize,
+        world_size: usize,
         call: Call,
         dtype: DType,
         op: Op,
     ) -> Result<Self> {
-        match call {
-            Call::Split => Ok(Self::Derived),
-            Call::Barrier if capabilities.has_call(call) => Ok(Self::Native),
-            _ if capabilities.supports(call, dtype, op) => Ok(Self::Native),
-            _ => Err(Error::unsupported(format!("the adaptor has no {call} of {dtype}"))),
-        }
+        let planner = Planner { agreed: capabilities, ranks: world_size };
+        planner.route(call, dtype, op).ok_or_else(|| no_route(call, dtype, op))
     }
 
     /// The name in reports.
@@ -64,15 +84,38 @@ impl fmt::Display for Route {
 /// unused buffers, no empty collective or transfer, and messages to self only as matched pairs in
 /// a batch. They come one at a time, each on a stream that is ordered after the last one's, except
 /// `transfer` where [`transfers_are_independent`](Self::transfers_are_independent). An error from
-/// one ends the communicator, and `self` is then dropped only if its stream has drained.
+/// one ends the communicator, and `self` is then dropped only if its streams have drained.
 pub(crate) struct Routes {
     native: Native,
     strict: bool,
+    table: Table,
+    scratch: Scratch,
+    _scratch_memory: Memory,
+    host: Mutex<HostBuffers>,
+    side_streams: SideStreams,
 }
 
 impl Routes {
+    /// Whether derived collectives need a communicator of their own. A user's independent receive
+    /// may be waiting during one, and would take its message.
+    pub(crate) fn need_twin(agreed: &Capabilities, world_size: usize) -> bool {
+        if world_size == 1 || !agreed.has(Feature::IndependentTransfers) {
+            return false;
+        }
+        let table = Table::new(Planner { agreed, ranks: world_size });
+        Call::COLLECTIVES.iter().chain(&[Call::AllToAllV]).any(|&call| table.ever_lacks(call))
+    }
+
     pub(crate) fn new(native: Native, strict: bool) -> Result<Self> {
-        Ok(Self { native, strict })
+        let (agreed, ranks) = (&native.agreed, native.world_size);
+        let table = Table::new(Planner { agreed, ranks });
+        let mut scratch = Scratch::new(ranks, agreed.alignment());
+        let memory = native.device.alloc(table.scratch_bytes(&scratch, agreed.alignment()));
+        let memory = memory.map_err(|error| error.context("scratch for derived calls"))?;
+        scratch.start = memory.as_ptr();
+        let (host, side_streams) =
+            (HostBuffers::new(scratch.region_bytes).into(), SideStreams::default());
+        Ok(Self { native, strict, table, scratch, _scratch_memory: memory, host, side_streams })
     }
 
     pub(crate) fn native(&self) -> &Native {
@@ -81,12 +124,20 @@ impl Routes {
 
     #[inline]
     pub(crate) fn route(&self, call: Call, dtype: DType, op: Op) -> Result<Route> {
-        match Route::of(&self.native.agreed, self.native.world_size, call, dtype, op)? {
-            Route::Emulated if self.strict => Err(Error::unsupported(format!(
-                "{call} of {dtype} with {op} would be emulated through host memory, which strict mode refuses"
-            ))),
-            route => Ok(route),
+        match self.table.get(call, dtype, op).route {
+            None => Err(no_route(call, dtype, op)),
+            Some(Route::Emulated) if self.strict => Err(refused_as_emulated(call, dtype, op)),
+            Some(route) => Ok(route),
         }
+    }
+
+    pub(crate) fn may_block(&self, call: Call, dtype: DType, op: Op) -> bool {
+        let has = |feature| self.native.device.capabilities().has(feature);
+        let joins_streams = call == Call::Batch && self.transfers_are_independent();
+        !has(Feature::NeverBlocks)
+            || call == Call::Split
+            || joins_streams && !has(Feature::Events)
+            || self.table.get(call, dtype, op).route == Some(Route::Emulated)
     }
 
     /// Whether a user's transfers may run beside each other and beside collectives.
@@ -94,30 +145,98 @@ impl Routes {
         self.native.agreed.has(Feature::IndependentTransfers)
     }
 
+    /// The streams besides the callers' that may hold work.
+    pub(crate) fn take_side_streams(&mut self) -> Vec<Stream> {
+        self.side_streams.take()
+    }
+
     #[inline]
     pub(crate) unsafe fn collective(&self, call: &Collective, stream: &Stream) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.native.collective(call, stream) }
+        unsafe {
+            if self.table.get(call.call, call.dtype, call.op).is_direct {
+                return self.native.collective(call, stream);
+            }
+            self.run(Traffic::Collective, stream, |schedule| schedule.collective(call))
+        }
     }
 
     pub(crate) unsafe fn all_to_all_v(&self, call: &AllToAllV<'_>, stream: &Stream) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.native.all_to_all_v(call, stream) }
+        unsafe { self.run(Traffic::Collective, stream, |schedule| schedule.all_to_all_v(call)) }
+    }
+
+    pub(crate) unsafe fn barrier(&self, stream: &Stream) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.run(Traffic::Collective, stream, |schedule| schedule.barrier()) }
     }
 
     #[inline]
     pub(crate) unsafe fn transfer(&self, call: &Transfer, stream: &Stream) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.native.transfer(call, stream) }
+        unsafe {
+            if self.table.get(call.call(), call.dtype, Op::Sum).is_direct {
+                return self.native.transfer(call, Traffic::User, stream);
+            }
+            self.run(Traffic::User, stream, |schedule| schedule.transfer(call))
+        }
     }
 
     pub(crate) unsafe fn batch(&self, transfers: &[Transfer], stream: &Stream) -> Result<()> {
+        let Native { agreed, rank, .. } = &self.native;
+        let is_direct = |transfer: &Transfer| {
+            self.table.get(Call::Batch, transfer.dtype, Op::Sum).is_direct
+                && (transfer.peer != *rank || agreed.has(Feature::SelfSend))
+        };
+        if agreed.max_messages_per_peer().is_none() && transfers.iter().all(is_direct) {
+            // SAFETY: the caller's promise.
+            return unsafe { self.native.batch(transfers, Traffic::User, stream) };
+        }
+        // SAFETY: the caller's promise; side streams are ordered with `stream` on both sides.
+        let issue = |transfer: &Transfer, side: &Stream| unsafe { self.transfer(transfer, side) };
+        let batch = |schedule: &mut Schedule<'_>| {
+            if !self.transfers_are_independent() || schedule.fits_one_batch(transfers)? {
+                return schedule.exchange(transfers);
+            }
+            self.side_streams.fan_out(
+                &self.native,
+                schedule.copy_to_self(transfers)?,
+                stream,
+                issue,
+            )
+        };
         // SAFETY: the caller's promise.
-        unsafe { self.native.batch(transfers, stream) }
+        unsafe { self.run(Traffic::User, stream, batch) }
     }
 
-    pub(crate) unsafe fn barrier(&self, stream: &Stream) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.native.barrier(stream) }
+    /// Puts the steps that `make` schedules on `stream`.
+    #[inline(never)]
+    unsafe fn run(
+        &self,
+        traffic: Traffic,
+        stream: &Stream,
+        make: impl FnOnce(&mut Schedule<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let Native { agreed, rank, world_size, .. } = &self.native;
+        make(&mut Schedule {
+            planner: Planner { agreed, ranks: *world_size },
+            rank: *rank,
+            scratch: self.scratch,
+            message_region: match traffic {
+                Traffic::User => Region::StagedTransfers,
+                Traffic::Collective => Region::StagedInput,
+            },
+            // SAFETY: steps are declared calls, on the caller's buffers and on this scratch.
+            emit: &mut |step: Step<'_>| unsafe {
+                self.native.run(step, traffic, &self.host, stream)
+            },
+        })
     }
+}
+
+#[cold]
+fn refused_as_emulated(call: Call, dtype: DType, op: Op) -> Error {
+    Error::unsupported(format!(
+        "{call} of {dtype} with {op} would be emulated through host memory, which strict mode refuses"
+    ))
 }

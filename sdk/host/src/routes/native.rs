@@ -1,54 +1,104 @@
 //! The adaptor's own calls: all that a route can be built from.
-//!
-//! Every unsafe method here needs what the trait's method of the same name needs.
 
 use std::sync::Arc;
 
-use cclkit_adaptor::{ReduceLocal, Scale};
+use parking_lot::Mutex;
 
+use super::emulation::HostBuffers;
+use super::step::Step;
 use crate::driver::CommHandle;
-use crate::{AllToAllV, Capabilities, Collective, Device, Result, Stream, Transfer};
+use crate::health::Health;
+use crate::{Capabilities, Collective, Device, Feature, Result, Stream, Transfer};
 
 /// One rank's communicator as the adaptor offers it.
 pub(crate) struct Native {
     pub(crate) handle: Arc<CommHandle>,
     pub(crate) device: Device,
+    pub(crate) health: Arc<Health>,
     /// What every rank's device can do.
     pub(crate) agreed: Capabilities,
-    #[expect(dead_code, reason = "for derived routes")]
     pub(crate) rank: usize,
     pub(crate) world_size: usize,
 }
 
-macro_rules! communicator_calls {
-    ($($method:ident($($argument:ident: $type:ty)?)),+) => {$(
-        #[inline]
-        pub(super) unsafe fn $method(&self, $($argument: $type,)? stream: &Stream) -> Result<()> {
-            let _one_call = self.device.one_call();
-            // SAFETY: the caller's promise.
-            unsafe { self.handle.$method($($argument,)? stream.handle()) }
-        }
-    )+};
+/// Whose messages a schedule moves.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Traffic {
+    User,
+    Collective,
 }
 
+/// Every unsafe method here needs what the trait's method needs that it ends in.
 impl Native {
-    communicator_calls!(
-        collective(call: &Collective),
-        all_to_all_v(call: &AllToAllV<'_>),
-        transfer(call: &Transfer),
-        batch(transfers: &[Transfer]),
-        barrier()
-    );
-
-    #[expect(dead_code, reason = "for derived routes")]
-    pub(super) unsafe fn scale(&self, call: &Scale, stream: &Stream) -> Result<()> {
+    #[inline]
+    pub(super) unsafe fn collective(&self, call: &Collective, stream: &Stream) -> Result<()> {
+        let _one_call = self.device.one_call();
         // SAFETY: the caller's promise.
-        unsafe { stream.handle().scale(call) }
+        unsafe { self.handle.collective(call, stream.handle()) }
     }
 
-    #[expect(dead_code, reason = "for derived routes")]
-    pub(super) unsafe fn reduce_local(&self, call: &ReduceLocal, stream: &Stream) -> Result<()> {
+    #[inline]
+    pub(super) unsafe fn transfer(
+        &self,
+        call: &Transfer,
+        traffic: Traffic,
+        stream: &Stream,
+    ) -> Result<()> {
+        let is_independent =
+            traffic == Traffic::User && self.agreed.has(Feature::IndependentTransfers);
+        let _one_call = if is_independent { None } else { self.device.one_call() };
         // SAFETY: the caller's promise.
-        unsafe { stream.handle().reduce_local(call) }
+        unsafe { self.handle_for(traffic).transfer(call, stream.handle()) }
+    }
+
+    pub(super) unsafe fn batch(
+        &self,
+        transfers: &[Transfer],
+        traffic: Traffic,
+        stream: &Stream,
+    ) -> Result<()> {
+        let _one_call = self.device.one_call();
+        // SAFETY: the caller's promise.
+        unsafe { self.handle_for(traffic).batch(transfers, stream.handle()) }
+    }
+
+    /// `host` must live until the stream has passed the step.
+    pub(super) unsafe fn run(
+        &self,
+        step: Step<'_>,
+        traffic: Traffic,
+        host: &Mutex<HostBuffers>,
+        stream: &Stream,
+    ) -> Result<()> {
+        // A failed communicator takes no more calls, in the middle of a schedule too.
+        self.health.check()?;
+        // SAFETY: the caller's promise.
+        unsafe {
+            match step {
+                Step::Collective(call) => self.collective(&call, stream),
+                Step::Transfer(call) => self.transfer(&call, traffic, stream),
+                Step::Batch(transfers) => self.batch(transfers, traffic, stream),
+                Step::AllToAllV(call) => {
+                    let _one_call = self.device.one_call();
+                    self.handle.all_to_all_v(&call, stream.handle())
+                }
+                Step::Barrier => {
+                    let _one_call = self.device.one_call();
+                    self.handle.barrier(stream.handle())
+                }
+                Step::Copy(copy) => stream.copy(copy),
+                Step::Scale(call) => stream.handle().scale(&call),
+                Step::ReduceLocal(call) => stream.handle().reduce_local(&call),
+                Step::OnHost(step) => host.lock().run(&step, stream),
+            }
+        }
+    }
+
+    #[inline]
+    fn handle_for(&self, traffic: Traffic) -> &CommHandle {
+        match traffic {
+            Traffic::User => &self.handle,
+            Traffic::Collective => self.handle.twin.as_deref().unwrap_or(&self.handle),
+        }
     }
 }

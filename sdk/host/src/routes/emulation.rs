@@ -1,0 +1,78 @@
+//! Arithmetic that the device lacks, done in host memory.
+
+use super::step::{Arithmetic, Factor, HostStep};
+use crate::{CopyKind, DType, Memcpy, Op, Result, Stream};
+
+/// The host's side of emulated steps. It gets its memory on first use, and keeps it.
+pub(super) struct HostBuffers {
+    bytes: usize,
+    input: Box<[u8]>,
+    output: Box<[u8]>,
+}
+
+impl HostBuffers {
+    pub(super) fn new(bytes: usize) -> Self {
+        Self { bytes, input: Box::default(), output: Box::default() }
+    }
+
+    /// Waits for `stream`, and leaves the copy of the result on it.
+    ///
+    /// # Safety
+    /// The step's ranges are device memory, `stream` is ordered after the last step's, and `self`
+    /// lives until the stream has passed this one.
+    pub(super) unsafe fn run(&mut self, step: &HostStep, stream: &Stream) -> Result<()> {
+        if self.input.is_empty() {
+            [self.input, self.output] = [(); 2].map(|()| vec![0; self.bytes].into());
+        }
+        let download = &mut self.input[..step.input_bytes()];
+        let download =
+            Memcpy::new(CopyKind::ToHost, download.as_mut_ptr().cast(), step.src, download.len());
+        // SAFETY: the caller's promise.
+        unsafe { stream.copy(download) }?;
+        // This also ends the last step's upload, so the output may be written again.
+        stream.sync()?;
+        let output = &mut self.output[..step.output_bytes()];
+        compute(step, output, &self.input[..download.bytes]);
+        let upload =
+            Memcpy::new(CopyKind::ToDevice, step.dst, output.as_ptr().cast(), output.len());
+        // SAFETY: the caller's promise.
+        unsafe { stream.copy(upload) }
+    }
+}
+
+pub(super) fn compute(step: &HostStep, output: &mut [u8], input: &[u8]) {
+    let dtype = step.dtype;
+    match step.arithmetic {
+        Arithmetic::Fold { op, .. } => {
+            let blocks: Vec<_> = input.chunks(output.len()).collect();
+            cclkit_reduce::reduce(output, &blocks, dtype, op, &[]);
+        }
+        Arithmetic::Multiply(Factor::Element(factor)) => {
+            cclkit_reduce::reduce(output, &[input], dtype, Op::PreMulSum, &[factor]);
+        }
+        Arithmetic::Multiply(Factor::OneOver(divisor)) => divide(output, input, dtype, divisor),
+    }
+}
+
+fn divide(output: &mut [u8], input: &[u8], dtype: DType, divisor: usize) {
+    // In a wider type, since the number of ranks need not fit the element.
+    macro_rules! truncating {
+        ($element:ty, $wide:ty) => {
+            for (output, input) in output.as_chunks_mut().0.iter_mut().zip(input.as_chunks().0) {
+                let quotient = <$wide>::from(<$element>::from_ne_bytes(*input)) / divisor as $wide;
+                *output = (quotient as $element).to_ne_bytes();
+            }
+        };
+    }
+    match dtype {
+        DType::I8 => truncating!(i8, i32),
+        DType::U8 => truncating!(u8, u32),
+        DType::I32 => truncating!(i32, i32),
+        DType::U32 => truncating!(u32, u32),
+        DType::I64 => truncating!(i64, i64),
+        DType::U64 => truncating!(u64, u64),
+        DType::F16 | DType::F32 | DType::F64 | DType::BF16 | DType::F8E4M3 | DType::F8E5M2 => {
+            cclkit_reduce::scale(output, input, dtype, 1.0 / divisor as f64);
+        }
+    }
+}
