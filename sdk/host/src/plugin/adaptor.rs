@@ -98,7 +98,8 @@ impl Adaptor {
         })
     }
 
-    pub(crate) fn check_options(&self, options: &Options) -> Result<()> {
+    /// Refuses an option that it does not read, and names those that it does.
+    pub fn check_options(&self, options: &Options) -> Result<()> {
         let Some((key, _)) = options.iter().find(|(key, _)| !self.takes_option(key)) else {
             return Ok(());
         };
