@@ -1,6 +1,6 @@
 //! Arguments that several commands share.
 
-use cclkit_adaptor::{Options, Result};
+use cclkit::{Adaptor, Config, Options, Result};
 
 /// Which adaptor a command works on, and with which options.
 #[derive(clap::Args)]
@@ -16,8 +16,16 @@ pub(crate) struct AdaptorArgs {
 }
 
 impl AdaptorArgs {
-    /// The options on the command line. Of two with one key, the later wins.
-    pub(crate) fn options(&self) -> Result<Options> {
-        self.options.join(",").parse()
+    /// The adaptor, and its options from the environment and the command line. Of two with one
+    /// key, the later wins.
+    pub(crate) fn load(&self) -> Result<(Adaptor, Options)> {
+        let mut options = Config::from_env()?.options;
+        options.extend(self.options.join(",").parse::<Options>()?.iter());
+        let adaptor = match &self.adaptor {
+            Some(choice) => Adaptor::find(choice)?,
+            None => Adaptor::from_env_or("shm")?,
+        };
+        adaptor.check_options(&options)?;
+        Ok((adaptor, options))
     }
 }

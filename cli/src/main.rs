@@ -1,10 +1,10 @@
 //! The `cclkit` command: arguments and printing only, one file per command.
 
-#[allow(dead_code)]
 mod arguments;
 mod completions;
 mod new;
 mod output;
+mod run;
 
 use std::process::ExitCode;
 
@@ -27,6 +27,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     New(new::Args),
+    Run(run::Args),
     Completions(completions::Args),
 }
 
@@ -35,6 +36,7 @@ impl Command {
     fn run(self) -> Result<ExitCode> {
         match self {
             Self::New(args) => args.run(),
+            Self::Run(args) => args.run(),
             Self::Completions(args) => args.run(),
         }
     }

@@ -1,0 +1,71 @@
+//! What the tests of the command share.
+#![allow(dead_code, reason = "each test file uses its own part")]
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use cclkit_templates::{Project, Sdk, Template};
+use tempfile::TempDir;
+
+/// The command, with none of the user's settings.
+pub(crate) fn cclkit(arguments: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_cclkit"));
+    for (name, _) in std::env::vars_os() {
+        if name.to_string_lossy().starts_with("CCLKIT_") {
+            command.env_remove(name);
+        }
+    }
+    command.args(arguments);
+    command
+}
+
+/// Runs it, checks its exit status, and returns all that it printed.
+#[track_caller]
+pub(crate) fn exits(status: i32, command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    assert_eq!(output.status.code(), Some(status), "{command:?} printed:\n{printed}");
+    printed
+}
+
+#[track_caller]
+pub(crate) fn assert_mentions(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is not in:\n{text}");
+    }
+}
+
+pub(crate) fn read_json(path: &Path) -> serde_json::Value {
+    serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
+}
+
+/// The C template, as the adaptor `acme`.
+pub(crate) struct Plugin(TempDir);
+
+impl Plugin {
+    /// Built after replacing each text of `edits` in its source.
+    pub(crate) fn with(edits: &[(&str, &str)]) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let sdk = Sdk::Path(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
+        let project = Project { name: "acme".parse().unwrap(), template: Template::C, sdk };
+        project.write(folder.path()).unwrap();
+        let path = folder.path().join("src/plugin.c");
+        let mut source = fs::read_to_string(&path).unwrap();
+        for (old, new) in edits {
+            assert_mentions(&source, &[old]);
+            source = source.replace(old, new);
+        }
+        fs::write(path, source).unwrap();
+        exits(0, Command::new("make").arg("CFLAGS=-O0").current_dir(&folder));
+        Self(folder)
+    }
+
+    pub(crate) fn folder(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub(crate) fn file(&self) -> PathBuf {
+        self.folder().canonicalize().unwrap().join("libcclkit_acme.so")
+    }
+}

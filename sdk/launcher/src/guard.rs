@@ -1,0 +1,25 @@
+//! The process that the user started.
+
+use std::env;
+use std::os::unix::process::{CommandExt, parent_id};
+use std::process::{self, Command};
+
+use cclkit::Result;
+
+use crate::supervise::{Children, supervise};
+
+/// Holds the guard's process id in its copy.
+pub(crate) const GUARDED_BY: &str = "CCLKIT_GUARDED_BY";
+
+/// Runs this program again with the same arguments, and returns the exit status to end with. In
+/// that copy it returns `None` at once.
+pub fn guard() -> Result<Option<u8>> {
+    if env::var(GUARDED_BY) == Ok(parent_id().to_string()) {
+        return Ok(None);
+    }
+    let mut arguments = env::args_os();
+    let mut copy = Command::new("/proc/self/exe");
+    copy.arg0(arguments.next().unwrap_or_default()).args(arguments);
+    copy.env(GUARDED_BY, process::id().to_string());
+    Ok(Some(supervise(vec![copy], Children::Supervisor)?.code()))
+}

@@ -1,0 +1,15 @@
+//! Starts a program as the ranks of a job on this machine, and leaves no process behind.
+//!
+//! A killed process cannot clean up, so the launcher is two: the one that the user started
+//! ([`guard`]), and a copy of it that starts the ranks ([`Job::run`]). When either dies, the other
+//! ends the job. All stay in the user's process group, so the terminal treats them as one program.
+
+mod family;
+mod guard;
+mod job;
+mod signals;
+mod supervise;
+
+pub use guard::guard;
+pub use job::{Job, MAX_RANKS};
+pub use supervise::Ending;

@@ -1,0 +1,172 @@
+//! Waits for some processes, and then for all that they started.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, ExitStatus};
+use std::sync::mpsc::Receiver;
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+use cclkit::{Error, Result};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait, waitpid};
+
+use crate::family::Family;
+use crate::signals::{self, Event};
+
+/// How long the ranks get between the request to stop and `SIGKILL`.
+const GRACE: Duration = Duration::from_secs(5);
+const LOOK_AGAIN: Duration = Duration::from_millis(50);
+
+/// How a job ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Ending {
+    /// Every rank succeeded.
+    Finished,
+    /// A rank failed.
+    Failed {
+        /// The first to fail.
+        rank: usize,
+        /// How it ended.
+        status: ExitStatus,
+    },
+    /// The launcher got the signal with this number.
+    Interrupted(i32),
+}
+
+impl Ending {
+    /// The exit status, as a shell gives it: 128 and the number, for a signal.
+    pub fn code(self) -> u8 {
+        let code = match self {
+            Self::Finished => 0,
+            Self::Failed { status, .. } => {
+                status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or_default())
+            }
+            Self::Interrupted(signal) => 128 + signal,
+        };
+        code as u8
+    }
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Finished => write!(formatter, "every rank succeeded"),
+            Self::Failed { rank, status } => write!(formatter, "rank {rank} ended with {status}"),
+            Self::Interrupted(signal) => write!(formatter, "signal {signal} ended the job"),
+        }
+    }
+}
+
+/// What the supervised processes are.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Children {
+    Ranks,
+    /// One more supervisor, which passes a request to stop on by itself.
+    Supervisor,
+}
+
+/// Runs `commands` until all succeed, one fails or a signal comes, and then ends what is left.
+pub(crate) fn supervise(commands: Vec<Command>, children: Children) -> Result<Ending> {
+    let watching = |cause| Error::system("watching the job's processes", cause);
+    let mut job = Supervisor {
+        family: Family::new().map_err(watching)?,
+        events: signals::listen().map_err(watching)?,
+        running: Vec::new(),
+        children,
+    };
+    let ended = job.start(commands).map(|()| job.wait());
+    let request = ended.as_ref().map_or(Some(Signal::TERM), |&(_, request)| request);
+    job.stop(request).map_err(watching)?;
+    ended.map(|(ending, _)| ending)
+}
+
+struct Supervisor {
+    family: Family,
+    events: Receiver<Event>,
+    /// By rank; `None` once it has ended.
+    running: Vec<Option<Pid>>,
+    children: Children,
+}
+
+impl Supervisor {
+    fn start(&mut self, commands: Vec<Command>) -> Result<()> {
+        for mut command in commands {
+            let signal = if self.children == Children::Ranks { Signal::KILL } else { Signal::TERM };
+            signals::on_our_death(&mut command, signal);
+            let child = command.spawn().map_err(|cause| {
+                Error::system(format_args!("cannot start {:?}", command.get_program()), cause)
+                    .with_help("name a program on PATH, or an executable file, as in ./train")
+            })?;
+            self.running.push(Some(Pid::from_child(&child)));
+        }
+        Ok(())
+    }
+
+    /// The ending, and the signal with which to ask the rest to stop, unless they were asked.
+    fn wait(&mut self) -> (Ending, Option<Signal>) {
+        while self.running.iter().any(Option::is_some) {
+            match self.events.recv().expect("the listener runs for as long as anyone receives") {
+                Event::Stop { signal, from_terminal } => {
+                    return (
+                        Ending::Interrupted(signal.as_raw()),
+                        (!from_terminal).then_some(signal),
+                    );
+                }
+                Event::Child(first) => {
+                    if let Some(failure) = self.reap(first) {
+                        return (failure, Some(Signal::TERM));
+                    }
+                }
+            }
+        }
+        (Ending::Finished, Some(Signal::TERM))
+    }
+
+    /// Collects the children that have ended, and returns the first failure. One rank's death
+    /// soon fails the others, and only the signal knows which was `first`.
+    fn reap(&mut self, first: Option<Pid>) -> Option<Ending> {
+        let first = first.and_then(|pid| waitpid(Some(pid), WaitOptions::NOHANG).ok()?);
+        let rest = std::iter::from_fn(|| wait(WaitOptions::NOHANG).ok()?);
+        let mut failure = None;
+        for (pid, status) in first.into_iter().chain(rest) {
+            let status = ExitStatus::from_raw(status.as_raw());
+            if let Some(rank) = self.running.iter().position(|&running| running == Some(pid)) {
+                self.running[rank] = None;
+                failure =
+                    failure.or((!status.success()).then_some(Ending::Failed { rank, status }));
+            }
+        }
+        failure
+    }
+
+    /// Asks with `request`, kills after the grace, and returns when nobody is left.
+    fn stop(&mut self, request: Option<Signal>) -> io::Result<()> {
+        let (asked, grace) = match (self.children, &self.running[..]) {
+            (Children::Supervisor, &[Some(supervisor)]) => (vec![supervisor], 2 * GRACE),
+            _ => (self.family.members()?, GRACE),
+        };
+        if let Some(signal) = request {
+            send(asked, signal);
+        }
+        let deadline = Instant::now() + grace;
+        loop {
+            self.reap(None);
+            let left = self.family.members()?;
+            // One that is another user's, or stuck in a driver, cannot be ended from here.
+            if left.is_empty() || Instant::now() > deadline + GRACE {
+                return Ok(());
+            }
+            if Instant::now() > deadline {
+                send(left, Signal::KILL);
+            }
+            let _ = self.events.recv_timeout(LOOK_AGAIN);
+        }
+    }
+}
+
+fn send(processes: Vec<Pid>, signal: Signal) {
+    for pid in processes {
+        // It may have ended since it was listed.
+        let _ = kill_process(pid, signal);
+    }
+}
