@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use super::link::Secret;
 use super::switchboard::Listener;
-use super::{meeting, random};
+use super::{Launch, address, meeting, random};
 use crate::{Error, Result};
 
 const MAGIC: &[u8; 8] = b"cclkit\0\x01";
@@ -20,18 +20,27 @@ const CHECKSUM: usize = UniqueId::BYTES - 8;
 pub struct UniqueId {
     pub(super) address: SocketAddr,
     pub(super) secret: Secret,
+    /// The address was agreed beforehand, so a rank may come before the meeting point does.
+    pub(super) may_open_later: bool,
 }
 
 impl UniqueId {
     /// The length of [`to_bytes`](Self::to_bytes), which is that of NCCL's id.
     pub const BYTES: usize = 128;
 
-    /// Opens a meeting point for ranks on this machine. It serves one init, and this process must
-    /// live until then.
+    /// Opens a meeting point. It serves one init, and this process must live until then.
+    ///
+    /// It listens on this machine only, unless the [launcher](Launch) or `CCLKIT_ADDR` says that the
+    /// job spans hosts.
     pub fn new() -> Result<Self> {
-        let listener = Listener::bind(Ipv4Addr::LOCALHOST.into())?;
+        let ip = match (address::of_first_host()?, Launch::detect()?) {
+            (Some(first), _) => address::facing(first.ip())?,
+            (None, Some(launch)) if launch.spans_hosts() => address::outward()?,
+            (None, _) => Ipv4Addr::LOCALHOST.into(),
+        };
+        let listener = Listener::bind((ip, 0).into())?;
         let secret = random().map_err(|cause| Error::system("drawing a secret", cause))?;
-        let id = Self { address: listener.address, secret };
+        let id = Self { address: listener.address, secret, may_open_later: false };
         meeting::open(listener, secret)?;
         Ok(id)
     }
@@ -39,8 +48,11 @@ impl UniqueId {
     /// The id as it travels.
     pub fn to_bytes(&self) -> [u8; Self::BYTES] {
         let mut bytes = [0; Self::BYTES];
-        postcard::to_slice(&(MAGIC, self.secret, self.address), &mut bytes[..CHECKSUM])
-            .expect("a secret and an address fit");
+        postcard::to_slice(
+            &(MAGIC, self.secret, self.address, self.may_open_later),
+            &mut bytes[..CHECKSUM],
+        )
+        .expect("a secret and an address fit");
         let checksum = blake3::hash(&bytes[..CHECKSUM]);
         bytes[CHECKSUM..].copy_from_slice(&checksum.as_bytes()[..8]);
         bytes
@@ -48,9 +60,9 @@ impl UniqueId {
 
     /// Reads what [`to_bytes`](Self::to_bytes) gave.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        let read = postcard::from_bytes::<([u8; 8], Secret, SocketAddr)>(bytes);
+        let read = postcard::from_bytes::<([u8; 8], Secret, SocketAddr, bool)>(bytes);
         read.ok()
-            .map(|(_, secret, address)| Self { address, secret })
+            .map(|(_, secret, address, may_open_later)| Self { address, secret, may_open_later })
             .filter(|id| id.to_bytes() == bytes)
             .ok_or_else(|| {
                 Error::invalid_argument(format!(
@@ -74,7 +86,11 @@ mod tests {
 
     #[test]
     fn any_changed_or_missing_byte_is_refused() {
-        let id = UniqueId { address: "[::1]:4000".parse().unwrap(), secret: [7; 32] };
+        let id = UniqueId {
+            address: "[::1]:4000".parse().unwrap(),
+            secret: [7; 32],
+            may_open_later: true,
+        };
         let bytes = id.to_bytes();
         assert_eq!(UniqueId::from_bytes(&bytes).unwrap(), id);
         for index in 0..bytes.len() {

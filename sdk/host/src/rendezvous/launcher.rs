@@ -1,20 +1,77 @@
-//! A process's place in a job that `cclkit run` started, and how the job's ranks share an id.
+//! A process's place in a job, from the variables that its launcher sets.
 
-use std::io::{self, Read, Write};
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use rustix::net::sockopt::{Timeout, set_socket_timeout, socket_peercred};
-use rustix::process::geteuid;
-
-use super::process::NotInherited;
-use super::{UniqueId, spawn};
+use super::switchboard::Listener;
+use super::{UniqueId, address, handover, meeting};
 use crate::settings::variable;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
-/// Where a launcher put this process.
+/// The variables of one launcher.
+struct Launcher {
+    rank: &'static str,
+    world_size: &'static str,
+    local_rank: &'static str,
+    span: Span,
+    /// Together they tell a job from others on the machine. With none, the parent process does.
+    job: &'static [&'static str],
+}
+
+/// How a launcher says that a job spans hosts.
+enum Span {
+    Never,
+    /// This variable counts the ranks on this host.
+    LocalRanks(&'static str),
+    /// This variable counts the hosts.
+    Hosts(&'static str),
+}
+
+/// The innermost first: `torchrun` under `srun` leaves the variables of both.
+const LAUNCHERS: [Launcher; 5] = [
+    // cclkit run
+    Launcher {
+        rank: "CCLKIT_RANK",
+        world_size: "CCLKIT_WORLD_SIZE",
+        local_rank: "CCLKIT_LOCAL_RANK",
+        span: Span::Never,
+        job: &["CCLKIT_JOB"],
+    },
+    // torchrun
+    Launcher {
+        rank: "RANK",
+        world_size: "WORLD_SIZE",
+        local_rank: "LOCAL_RANK",
+        span: Span::LocalRanks("LOCAL_WORLD_SIZE"),
+        job: &["TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "MASTER_PORT"],
+    },
+    // Open MPI's mpirun
+    Launcher {
+        rank: "OMPI_COMM_WORLD_RANK",
+        world_size: "OMPI_COMM_WORLD_SIZE",
+        local_rank: "OMPI_COMM_WORLD_LOCAL_RANK",
+        span: Span::LocalRanks("OMPI_COMM_WORLD_LOCAL_SIZE"),
+        job: &["PMIX_NAMESPACE"],
+    },
+    // MPICH's and Intel's mpirun
+    Launcher {
+        rank: "PMI_RANK",
+        world_size: "PMI_SIZE",
+        local_rank: "MPI_LOCALRANKID",
+        span: Span::LocalRanks("MPI_LOCALNRANKS"),
+        job: &[],
+    },
+    // srun
+    Launcher {
+        rank: "SLURM_PROCID",
+        world_size: "SLURM_STEP_NUM_TASKS",
+        local_rank: "SLURM_LOCALID",
+        span: Span::Hosts("SLURM_STEP_NUM_NODES"),
+        job: &["SLURM_JOB_ID", "SLURM_STEP_ID"],
+    },
+];
+
+/// Where `cclkit run`, `torchrun`, `mpirun` or `srun` put this process.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Launch {
@@ -24,83 +81,108 @@ pub struct Launch {
     pub world_size: usize,
     /// Its rank among those on this machine.
     pub local_rank: usize,
-    /// Tells this job from others on the machine.
+    spans_hosts: bool,
     job: String,
+}
+
+fn text(name: &str) -> Result<Option<String>> {
+    variable(name, |text| Ok(text.to_owned()))
+}
+
+fn number(name: &str) -> Result<Option<usize>> {
+    variable(name, |text| {
+        text.parse().map_err(|_| Error::invalid_argument(format!("{text:?} is not a whole number")))
+    })
+}
+
+impl Launcher {
+    /// `None` unless all its variables are set: a few alone are left over from something else.
+    fn read(&self) -> Result<Option<Launch>> {
+        let job = self.job.iter().map(|name| text(name)).collect::<Result<Option<Vec<_>>>>()?;
+        let (Some(job), Some(_)) = (job, text(self.local_rank)?) else { return Ok(None) };
+        let (Some(rank), Some(world_size), Some(local_rank)) =
+            (number(self.rank)?, number(self.world_size)?, number(self.local_rank)?)
+        else {
+            return Ok(None);
+        };
+        if rank >= world_size {
+            return Err(Error::invalid_argument(format!(
+                "{}={rank} is not below {}={world_size}",
+                self.rank, self.world_size
+            )));
+        }
+        let spans_hosts = match self.span {
+            Span::Never => false,
+            Span::LocalRanks(name) => number(name)?.is_some_and(|ranks| ranks < world_size),
+            Span::Hosts(name) => number(name)?.is_some_and(|hosts| hosts > 1),
+        };
+        let job = if job.is_empty() {
+            std::os::unix::process::parent_id().to_string()
+        } else {
+            job.join(" ")
+        };
+        Ok(Some(Launch {
+            rank,
+            world_size,
+            local_rank,
+            spans_hosts,
+            job: format!("{} {job}", self.rank),
+        }))
+    }
 }
 
 impl Launch {
     /// What the launcher's variables say, or `None` if no launcher started this process.
     pub fn detect() -> Result<Option<Self>> {
-        let number = |name| {
-            variable(name, |text| {
-                text.parse::<usize>()
-                    .map_err(|_| Error::invalid_argument(format!("{text:?} is not a whole number")))
-            })
-        };
-        let job = variable("CCLKIT_JOB", |text| Ok(text.to_owned()))?;
-        match (number("CCLKIT_RANK")?, number("CCLKIT_WORLD_SIZE")?, job) {
-            (None, None, None) => Ok(None),
-            (Some(rank), Some(world_size), Some(job)) if rank < world_size => {
-                Ok(Some(Self { rank, world_size, local_rank: number("CCLKIT_LOCAL_RANK")?.unwrap_or(rank), job }))
-            }
-            _ => Err(Error::invalid_argument("CCLKIT_RANK, CCLKIT_WORLD_SIZE and CCLKIT_JOB must all be set, with the rank below the size")
-                .with_help("start the program with `cclkit run --ranks N -- PROGRAM`")),
+        let found =
+            LAUNCHERS.iter().find_map(|launcher| launcher.read().transpose()).transpose()?;
+        if found.is_none()
+            && (text("CCLKIT_RANK")?.is_some() || text("CCLKIT_WORLD_SIZE")?.is_some())
+        {
+            return Err(Error::invalid_argument("CCLKIT_RANK, CCLKIT_WORLD_SIZE, CCLKIT_LOCAL_RANK and CCLKIT_JOB must be set together")
+                .with_help("start the program with `cclkit run --ranks N -- PROGRAM`"));
         }
+        Ok(found)
+    }
+
+    pub(super) fn spans_hosts(&self) -> bool {
+        self.spans_hosts
     }
 
     /// A fresh id, the same on every rank. All ranks call this equally often, and in one order.
+    ///
+    /// On one host it needs no setting. Across hosts it needs `CCLKIT_ADDR` and `CCLKIT_SECRET`.
     pub fn unique_id(&self, timeout: Duration) -> Result<UniqueId> {
         static ROUND: AtomicU64 = AtomicU64::new(0);
-        // An abstract socket leaves no file behind. Anyone can dial it, so each end checks the other's user.
-        let name = format!(
-            "cclkit-{}-{}",
-            blake3::hash(self.job.as_bytes()),
-            ROUND.fetch_add(1, Ordering::Relaxed)
-        );
-        let address = SocketAddr::from_abstract_name(name)
-            .map_err(|cause| Error::system("naming the job's socket", cause))?;
-        if self.rank > 0 {
-            return fetch(&address, timeout);
+        match (address::of_first_host()?, text("CCLKIT_SECRET")?) {
+            (Some(address), Some(secret)) => {
+                let secret = blake3::derive_key("cclkit CCLKIT_SECRET", secret.as_bytes());
+                if self.rank == 0 {
+                    let help = "CCLKIT_ADDR must be an address of rank 0's host, with a free port";
+                    meeting::open(
+                        Listener::bind(address).map_err(|error| error.with_help(help))?,
+                        secret,
+                    )?;
+                }
+                Ok(UniqueId { address, secret, may_open_later: true })
+            }
+            (address, secret) if self.spans_hosts => {
+                let missing = [
+                    address.is_none().then_some("CCLKIT_ADDR"),
+                    secret.is_none().then_some("CCLKIT_SECRET"),
+                ];
+                let missing: Vec<&str> = missing.into_iter().flatten().collect();
+                Err(Error::invalid_argument(format!("the job spans hosts, so it needs {}", missing.join(" and ")))
+                    .with_help("give every rank CCLKIT_ADDR=<rank 0's host>[:PORT] and the same long, random CCLKIT_SECRET"))
+            }
+            _ => {
+                let occasion = format!("{} {}", self.job, ROUND.fetch_add(1, Ordering::Relaxed));
+                if self.rank > 0 {
+                    return handover::fetch(&occasion, timeout);
+                }
+                let id = UniqueId::new()?;
+                handover::offer(&occasion, id, self.world_size - 1, timeout).map(|()| id)
+            }
         }
-        let listen = || {
-            let listener = NotInherited::new(UnixListener::bind_addr(&address)?);
-            set_socket_timeout(&*listener, Timeout::Recv, Some(timeout))?;
-            io::Result::Ok(listener)
-        };
-        let listener = listen().map_err(|cause| {
-            Error::system("offering the id to the job's ranks", cause)
-                .with_help("only one process of a job may be rank 0")
-        })?;
-        let (id, others) = (UniqueId::new()?, self.world_size - 1);
-        spawn("cclkit-id", move || {
-            let callers = listener.incoming().map_while(Result::ok).filter(is_own_user);
-            callers
-                .filter_map(|mut caller| caller.write_all(&id.to_bytes()).ok())
-                .take(others)
-                .count()
-        })?;
-        Ok(id)
     }
-}
-
-fn is_own_user(socket: &UnixStream) -> bool {
-    socket_peercred(socket).is_ok_and(|peer| peer.uid == geteuid())
-}
-
-fn fetch(address: &SocketAddr, timeout: Duration) -> Result<UniqueId> {
-    let started = Instant::now();
-    while started.elapsed() < timeout {
-        if let Some(mut socket) = UnixStream::connect_addr(address).ok().filter(is_own_user) {
-            let mut bytes = [0; UniqueId::BYTES];
-            let read =
-                socket.set_read_timeout(Some(timeout)).and_then(|()| socket.read_exact(&mut bytes));
-            read.map_err(|cause| Error::system("getting the id from rank 0", cause))?;
-            return UniqueId::from_bytes(&bytes);
-        }
-        std::thread::sleep(
-            (started.elapsed() / 8).clamp(Duration::from_micros(500), Duration::from_millis(50)),
-        );
-    }
-    Err(Error::new(ErrorKind::Timeout, format!("timed out after {timeout:?}: rank 0 never joined"))
-        .with_help("check that it started, on this machine and as this user"))
 }

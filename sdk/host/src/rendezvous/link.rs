@@ -9,6 +9,7 @@ use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
+use socket2::{SockRef, TcpKeepalive};
 
 use super::message::Message;
 use super::process::NotInherited;
@@ -27,6 +28,8 @@ const CONNECT_TIME: Duration = Duration::from_secs(10);
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum End {
     Closed,
+    /// The other host no longer answers.
+    Silent,
     /// The other side has another secret, or does not speak this protocol.
     Stranger,
 }
@@ -87,9 +90,20 @@ impl Link {
                 {
                     return Ok(());
                 }
-                Err(_) => return Err(End::Closed),
+                Err(error) if error.kind() == ErrorKind::ConnectionReset => {
+                    return Err(End::Closed);
+                }
+                Err(_) => return Err(End::Silent),
             }
         }
+    }
+
+    /// The kernels probe each other, so a rank that is only busy or stopped is not taken for lost.
+    pub(super) fn watch_host(&self, limit: Duration) -> io::Result<()> {
+        let (socket, pause) =
+            (SockRef::from(&*self.socket), (limit / 4).max(Duration::from_secs(1)));
+        socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(pause).with_interval(pause))?;
+        socket.set_tcp_user_timeout(Some(limit.max(pause)))
     }
 
     /// Ends our direction, once all that was sent has gone out.

@@ -126,12 +126,14 @@ impl Meeting {
 /// Says hello once. Returns the ranks that are still missing, if the meeting point named any.
 pub(super) fn knock(id: &UniqueId, hello: &Hello, limit: Duration) -> Result<Option<String>> {
     let mut board = Switchboard::new(id.secret, None);
-    board.dial(id.address, &Message::Hello(hello.clone())).map_err(|cause| {
-        Error::unavailable(format!("cannot reach the meeting point at {}: {cause}", id.address))
-            .with_help(
-                "an id serves one init, on one machine, while the process that made it lives",
-            )
-    })?;
+    match board.dial(id.address, &Message::Hello(hello.clone())) {
+        Ok(_) => {}
+        Err(_) if id.may_open_later => return Ok(None),
+        Err(cause) => {
+            return Err(Error::unavailable(format!("cannot reach the meeting point at {}: {cause}", id.address))
+                .with_help("an id serves one init, while the process that made it lives; across hosts, set CCLKIT_ADDR to an address of rank 0's host that all can reach"));
+        }
+    }
     let started = Instant::now();
     while let Some(left) = limit.checked_sub(started.elapsed()) {
         match board.turn(left, None).into_iter().next().map(|(_, arrival)| arrival) {
@@ -139,13 +141,13 @@ pub(super) fn knock(id: &UniqueId, hello: &Hello, limit: Duration) -> Result<Opt
             Some(Ok(Message::Waiting(missing))) => return Ok(missing),
             Some(Ok(Message::Refused(reason))) => return Err(Error::invalid_argument(reason)),
             // A crowded meeting point drops connections; the next knock makes up for it.
-            Some(Err(End::Closed)) => break,
+            Some(Err(End::Closed | End::Silent)) => break,
             Some(_) => {
                 return Err(Error::invalid_argument(format!(
                     "{} does not know this id's secret",
                     id.address
                 ))
-                .with_help("the id may be left over from an earlier job"));
+                .with_help("give every rank the same id or CCLKIT_SECRET; another job may hold that address"));
             }
         }
     }

@@ -4,7 +4,9 @@
 //! `tree`. The tree's connections stay open for the communicator's life, under a `monitor` thread.
 //! They carry the bootstrap's bytes and news of failures, never a collective's data.
 
+mod address;
 mod exchange;
+mod handover;
 mod id;
 mod launcher;
 mod link;

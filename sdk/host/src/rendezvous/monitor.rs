@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
+use super::link::End;
 use super::message::{Contact, Message};
 use super::session::Shared;
 use super::switchboard::{LinkId, Switchboard};
@@ -15,6 +16,8 @@ use crate::{Error, ErrorKind};
 
 /// How long a goodbye may take to reach the neighbours.
 const GOODBYE_TIME: Duration = Duration::from_secs(1);
+/// How long another host may not answer, where the time-out allows that much.
+const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 /// In a larger job a goodbye travels on only if it came earlier in the calls than all before it.
 const ALL_GOODBYES_UP_TO: usize = 256;
 
@@ -74,7 +77,7 @@ impl Monitor {
             for (link, arrival) in self.board.turn(Watchdog::PERIOD, Some(&self.shared.waker)) {
                 match arrival {
                     Ok(message) => self.receive(link, message),
-                    Err(_) => self.lose(link),
+                    Err(end) => self.lose(link, end),
                 }
             }
             for command in commands.try_iter() {
@@ -104,7 +107,7 @@ impl Monitor {
                 self.board.close(link);
             }
             Message::Attach(rank) => {
-                self.neighbours.insert(link, rank);
+                self.add_neighbour(link, rank);
                 self.board.send(link, &Message::Attached);
                 if let Some(failure) = self.shared.health.failure() {
                     self.board.send(link, &Message::Failure(failure.clone()));
@@ -146,7 +149,7 @@ impl Monitor {
         while let Some((rank, address)) = self.substitutes.pop_front() {
             match self.board.dial(address, &Message::Attach(self.rank() as u32)) {
                 Ok(link) => {
-                    self.neighbours.insert(link, rank);
+                    self.add_neighbour(link, rank);
                     self.parent = Some(Parent { link, rank, answered: false });
                     return;
                 }
@@ -158,17 +161,29 @@ impl Monitor {
         }
     }
 
+    fn add_neighbour(&mut self, link: LinkId, rank: u32) {
+        self.neighbours.insert(link, rank);
+        self.board.watch_host(link, (self.shared.health.timeout / 2).min(LONGEST_SILENCE));
+    }
+
     fn is_first_parent(&self, rank: u32) -> bool {
         tree::parent(self.rank()) == Some(rank as usize)
     }
 
     /// A link ended with no goodbye.
-    fn lose(&mut self, link: LinkId) {
+    fn lose(&mut self, link: LinkId, end: End) {
         let Some(rank) = self.neighbours.remove(&link) else { return };
         let parent = self.parent.take_if(|parent| parent.link == link);
         // A substitute that hangs up before it answers was only on its way out.
         if parent.as_ref().is_none_or(|parent| parent.answered || self.is_first_parent(rank)) {
-            self.fail(format!("rank {rank} died: its connection closed with no goodbye"));
+            self.fail(match end {
+                End::Silent => {
+                    format!("rank {rank} is lost: its host no longer answers rank {}", self.rank())
+                }
+                End::Closed | End::Stranger => {
+                    format!("rank {rank} died: its connection closed with no goodbye")
+                }
+            });
         }
         if parent.is_some() {
             self.attach();

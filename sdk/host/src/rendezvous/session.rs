@@ -15,7 +15,7 @@ use super::link::{MAX_MESSAGE, Secret};
 use super::message::{Hello, Message};
 use super::monitor::{Command, Monitor};
 use super::switchboard::{Listener, Switchboard, Waker};
-use super::{Gathered, MAX_WORLD_SIZE, UniqueId, meeting, process, spawn, tree};
+use super::{Gathered, MAX_WORLD_SIZE, UniqueId, address, meeting, process, spawn, tree};
 use crate::health::{Health, Summary};
 use crate::routes::SCHEDULE_VERSION;
 use crate::{Config, Error, ErrorKind, Result};
@@ -129,7 +129,7 @@ impl Session {
             )));
         }
         let session = Self::start(
-            Listener::bind(id.address.ip())?,
+            Listener::bind((address::facing(id.address.ip())?, 0).into())?,
             id.secret,
             Health::new(rank, world_size, config),
         )?;
@@ -159,9 +159,10 @@ impl Session {
                 (Err(error), None) => return Err(error),
             }
             if left.is_zero() {
-                let cause = missing.map_or("the meeting point did not answer".into(), |ranks| {
-                    format!("{ranks} of {world_size} never joined")
-                });
+                let cause = missing.map_or(
+                    format!("the meeting point at {} did not answer", id.address),
+                    |ranks| format!("{ranks} of {world_size} never joined"),
+                );
                 return Err(Error::new(
                     ErrorKind::Timeout,
                     format!("timed out after {:?}: {cause}", config.timeout),
@@ -223,7 +224,7 @@ impl Session {
         config: &Config,
     ) -> Result<Option<Self>> {
         let listener = colour
-            .map(|_| Listener::bind(self.address.ip()))
+            .map(|_| Listener::bind((self.address.ip(), 0).into()))
             .transpose()
             .map_err(|error| self.health().fail(error))?;
         let entries =

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::net::{SocketAddr, TcpListener};
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
@@ -25,16 +25,16 @@ pub(super) struct Listener {
 }
 
 impl Listener {
-    pub(super) fn bind(ip: IpAddr) -> Result<Self> {
+    pub(super) fn bind(address: SocketAddr) -> Result<Self> {
         let bind = || {
-            let socket = NotInherited::new(TcpListener::bind((ip, 0))?);
+            let socket = NotInherited::new(TcpListener::bind(address)?);
             // Every rank may knock at once.
             SockRef::from(&*socket).listen(libc::SOMAXCONN)?;
             socket.set_nonblocking(true)?;
             io::Result::Ok(Self { address: socket.local_addr()?, socket })
         };
         bind().map_err(|cause| {
-            Error::system(format_args!("listening on {ip} for the other ranks"), cause)
+            Error::system(format_args!("listening on {address} for the other ranks"), cause)
         })
     }
 }
@@ -85,6 +85,13 @@ impl Switchboard {
     pub(super) fn send(&mut self, id: LinkId, message: &Message) {
         if let Some(link) = self.links.get_mut(&id) {
             link.send(message);
+        }
+    }
+
+    /// Ends the link if the other host stays silent for `limit`.
+    pub(super) fn watch_host(&self, id: LinkId, limit: Duration) {
+        if let Some(Err(error)) = self.links.get(&id).map(|link| link.watch_host(limit)) {
+            tracing::warn!("turning on TCP keep-alive: {error}");
         }
     }
 

@@ -5,6 +5,7 @@ mod calls;
 mod checked_mode;
 mod failures;
 mod init;
+mod launchers;
 mod plugins;
 mod processes;
 mod support;

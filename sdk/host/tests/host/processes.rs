@@ -33,28 +33,34 @@ impl Rank {
     }
 }
 
-/// Starts one process per script: the steps of [`rank`], parted by spaces.
+/// Starts one process with a script: the steps of [`rank`], parted by spaces. `{rank}` in a
+/// variable's value stands for its rank.
+pub(crate) fn start_one(rank: usize, variables: &[(&str, &str)], script: &str) -> Rank {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args(["processes::rank", "--exact", "--ignored", "--nocapture"]);
+    command.env("RANK_SCRIPT", script).env("CCLKIT_TIMEOUT", "100");
+    command.envs(
+        variables.iter().map(|(name, value)| (name, value.replace("{rank}", &rank.to_string()))),
+    );
+    Rank(
+        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap(),
+    )
+}
+
+pub(crate) fn fresh_job() -> String {
+    format!("{}-{:?}", std::process::id(), std::time::Instant::now())
+}
+
+/// Starts one process per script, as `cclkit run` would.
 pub(crate) fn start<const N: usize>(variables: &[(&str, &str)], scripts: [&str; N]) -> [Rank; N] {
-    let job = format!("{}-{:?}", std::process::id(), std::time::Instant::now());
-    std::array::from_fn(|rank| {
-        let mut command = Command::new(std::env::current_exe().unwrap());
-        command
-            .args(["processes::rank", "--exact", "--ignored", "--nocapture"])
-            .env("RANK_SCRIPT", scripts[rank]);
-        command
-            .env("CCLKIT_JOB", &job)
-            .env("CCLKIT_RANK", rank.to_string())
-            .env("CCLKIT_WORLD_SIZE", N.to_string());
-        command.env("CCLKIT_TIMEOUT", "100").envs(variables.iter().copied());
-        Rank(
-            command
-                .stdin(Stdio::piped())
-                .stdout(Stdio::null())
-                .stderr(Stdio::piped())
-                .spawn()
-                .unwrap(),
-        )
-    })
+    let (job, size) = (fresh_job(), N.to_string());
+    let launch = [
+        ("CCLKIT_JOB", &*job),
+        ("CCLKIT_WORLD_SIZE", &size),
+        ("CCLKIT_RANK", "{rank}"),
+        ("CCLKIT_LOCAL_RANK", "{rank}"),
+    ];
+    std::array::from_fn(|rank| start_one(rank, &[&launch, variables].concat(), scripts[rank]))
 }
 
 #[test]
