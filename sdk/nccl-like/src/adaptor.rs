@@ -10,7 +10,7 @@ use cclkit_adaptor::{
     Memcpy, Op, Open, Progress, RankEnvironment, Result, Transfer,
 };
 
-use crate::api::{Api, Handle, SCALAR_ON_HOST, call, version_text};
+use crate::api::{Api, Handle, call, ncclScalarHostImmediate, version_text};
 use crate::{Comm, Stream, Vendor, out};
 
 /// The adaptor of `V`, to pass to `register_adaptor!`.
@@ -90,7 +90,8 @@ impl<V: Vendor> Adaptor for NcclLike<V> {
         let ops = V::OPS.iter().map(|&(op, _)| op).chain(scales.then_some(Op::PreMulSum));
 
         let mut found = Capabilities::none();
-        for &(dtype, _) in V::DTYPES {
+        for &(dtype, _) in V::DTYPES.iter().filter(|entry| self.device.knows(api.version, entry.0))
+        {
             let reduces = |&op: &Op| self.device.reduces(api.version, dtype, op);
             let ops: Vec<Op> = ops.clone().filter(reduces).collect();
             found = found.moves(&movements, &[dtype]).reduces(&reductions, &[dtype], &ops);
@@ -221,7 +222,10 @@ impl<V: Vendor> NcclLike<V> {
             // SAFETY: the factor is read at once, and an op may go once its last call is queued.
             unsafe {
                 let op = out(|op| {
-                    call!(self.api, RedOpCreatePreMulSum(op, factor, dtype, SCALAR_ON_HOST, raw))
+                    call!(
+                        self.api,
+                        RedOpCreatePreMulSum(op, factor, dtype, ncclScalarHostImmediate, raw)
+                    )
                 })?;
                 // A call that was cancelled may still use the op, which goes with the communicator.
                 run(op)?;

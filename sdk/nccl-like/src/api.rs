@@ -1,4 +1,8 @@
 //! The collective library's functions, under the vendor's names.
+//!
+//! The types have NCCL's names, so that `scripts/interop nccl` can hold them to `nccl.h`.
+
+#![expect(non_camel_case_types, non_snake_case, non_upper_case_globals, reason = "NCCL's names")]
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
@@ -6,42 +10,48 @@ use cclkit_adaptor::{Error, Result};
 
 use crate::{Search, SharedLibrary, Vendor, out, text};
 
+/// A communicator, stream or event.
 pub(crate) type Handle = *mut c_void;
-type In = *const c_void;
-type Out = *mut c_void;
+
+type ncclComm_t = *mut c_void;
+type cudaStream_t = *mut c_void;
+type ncclResult_t = c_int;
+type ncclDataType_t = c_int;
+type ncclRedOp_t = c_int;
+type ncclScalarResidence_t = c_int;
+
+pub(crate) const ncclInProgress: c_int = 7;
+pub(crate) const ncclScalarHostImmediate: c_int = 1;
+const NCCL_API_MAGIC: c_uint = 0xcafe_beef;
 
 /// C passes a struct by value, and an array as a pointer.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub(crate) struct Id<Bytes>(pub(crate) Bytes);
+pub(crate) struct ncclUniqueId<Bytes>(pub(crate) Bytes);
 
-/// `ncclConfig_t` as 2.14 had it. Later versions give the fields that follow their defaults.
+/// As 2.14 had it. Later versions give the fields that follow their defaults.
 #[repr(C)]
-pub(crate) struct Config {
+pub(crate) struct ncclConfig_t {
     size: usize,
     magic: c_uint,
     version: c_uint,
     blocking: c_int,
-    /// Fills the padding, where later versions have a field.
-    undefined: c_int,
+    /// Padding in 2.14.
+    cgaClusterSize: c_int,
 }
 
-impl Config {
+impl ncclConfig_t {
     pub(crate) const NON_BLOCKING: Self = Self {
         size: size_of::<Self>(),
-        magic: 0xcafe_beef,
+        magic: NCCL_API_MAGIC,
         version: 21400,
         blocking: 0,
-        undefined: c_int::MIN,
+        cgaClusterSize: c_int::MIN,
     };
 }
 
-pub(crate) const IN_PROGRESS: c_int = 7;
-pub(crate) const SCALAR_ON_HOST: c_int = 1;
-
 macro_rules! api {
-    ($($name:ident($($argument:ty),*) -> $result:ty;)+) => {
-        #[expect(non_snake_case, reason = "the fields have NCCL's names")]
+    ($(fn $name:ident($($argument:ty),*) -> $result:ty;)+) => {
         pub(crate) struct Api<V: Vendor> {
             pub(crate) library: SharedLibrary,
             pub(crate) version: Option<i32>,
@@ -62,29 +72,49 @@ macro_rules! api {
 }
 
 api! {
-    GetVersion(*mut c_int) -> c_int;
-    GetErrorString(c_int) -> *const c_char;
-    GetLastError(Handle) -> *const c_char;
-    GetUniqueId(*mut Id<V::Id>) -> c_int;
-    CommInitRank(*mut Handle, c_int, Id<V::Id>, c_int) -> c_int;
-    CommInitRankConfig(*mut Handle, c_int, Id<V::Id>, c_int, *mut Config) -> c_int;
-    CommDestroy(Handle) -> c_int;
-    CommAbort(Handle) -> c_int;
-    CommGetAsyncError(Handle, *mut c_int) -> c_int;
-    GroupStart() -> c_int;
-    GroupEnd() -> c_int;
-    RedOpCreatePreMulSum(*mut c_int, Out, c_int, c_int, Handle) -> c_int;
-    RedOpDestroy(c_int, Handle) -> c_int;
-    AllReduce(In, Out, usize, c_int, c_int, Handle, Handle) -> c_int;
-    Reduce(In, Out, usize, c_int, c_int, c_int, Handle, Handle) -> c_int;
-    ReduceScatter(In, Out, usize, c_int, c_int, Handle, Handle) -> c_int;
-    Broadcast(In, Out, usize, c_int, c_int, Handle, Handle) -> c_int;
-    AllGather(In, Out, usize, c_int, Handle, Handle) -> c_int;
-    AlltoAll(In, Out, usize, c_int, Handle, Handle) -> c_int;
-    Gather(In, Out, usize, c_int, c_int, Handle, Handle) -> c_int;
-    Scatter(In, Out, usize, c_int, c_int, Handle, Handle) -> c_int;
-    Send(In, usize, c_int, c_int, Handle, Handle) -> c_int;
-    Recv(Out, usize, c_int, c_int, Handle, Handle) -> c_int;
+    fn GetVersion(*mut c_int) -> ncclResult_t;
+    fn GetErrorString(ncclResult_t) -> *const c_char;
+    fn GetLastError(ncclComm_t) -> *const c_char;
+    fn GetUniqueId(*mut ncclUniqueId<V::Id>) -> ncclResult_t;
+    fn CommInitRank(*mut ncclComm_t, c_int, ncclUniqueId<V::Id>, c_int) -> ncclResult_t;
+    fn CommInitRankConfig(
+        *mut ncclComm_t, c_int, ncclUniqueId<V::Id>, c_int, *mut ncclConfig_t
+    ) -> ncclResult_t;
+    fn CommDestroy(ncclComm_t) -> ncclResult_t;
+    fn CommAbort(ncclComm_t) -> ncclResult_t;
+    fn CommGetAsyncError(ncclComm_t, *mut ncclResult_t) -> ncclResult_t;
+    fn GroupStart() -> ncclResult_t;
+    fn GroupEnd() -> ncclResult_t;
+    fn RedOpCreatePreMulSum(
+        *mut ncclRedOp_t, *mut c_void, ncclDataType_t, ncclScalarResidence_t, ncclComm_t
+    ) -> ncclResult_t;
+    fn RedOpDestroy(ncclRedOp_t, ncclComm_t) -> ncclResult_t;
+    fn AllReduce(
+        *const c_void, *mut c_void, usize, ncclDataType_t, ncclRedOp_t, ncclComm_t, cudaStream_t
+    ) -> ncclResult_t;
+    fn Reduce(
+        *const c_void, *mut c_void, usize, ncclDataType_t, ncclRedOp_t, c_int, ncclComm_t, cudaStream_t
+    ) -> ncclResult_t;
+    fn ReduceScatter(
+        *const c_void, *mut c_void, usize, ncclDataType_t, ncclRedOp_t, ncclComm_t, cudaStream_t
+    ) -> ncclResult_t;
+    fn Broadcast(
+        *const c_void, *mut c_void, usize, ncclDataType_t, c_int, ncclComm_t, cudaStream_t
+    ) -> ncclResult_t;
+    fn AllGather(
+        *const c_void, *mut c_void, usize, ncclDataType_t, ncclComm_t, cudaStream_t
+    ) -> ncclResult_t;
+    fn AlltoAll(
+        *const c_void, *mut c_void, usize, ncclDataType_t, ncclComm_t, cudaStream_t
+    ) -> ncclResult_t;
+    fn Gather(
+        *const c_void, *mut c_void, usize, ncclDataType_t, c_int, ncclComm_t, cudaStream_t
+    ) -> ncclResult_t;
+    fn Scatter(
+        *const c_void, *mut c_void, usize, ncclDataType_t, c_int, ncclComm_t, cudaStream_t
+    ) -> ncclResult_t;
+    fn Send(*const c_void, usize, ncclDataType_t, c_int, ncclComm_t, cudaStream_t) -> ncclResult_t;
+    fn Recv(*mut c_void, usize, ncclDataType_t, c_int, ncclComm_t, cudaStream_t) -> ncclResult_t;
 }
 
 const REQUIRED: &[&str] =
@@ -147,7 +177,7 @@ impl<V: Vendor> Api<V> {
     /// "In progress" is no error: `Comm` then waits for the outcome.
     #[inline]
     pub(crate) fn check(&self, name: &str, code: c_int) -> Result<()> {
-        if code == 0 || V::NON_BLOCKING && code == IN_PROGRESS {
+        if code == 0 || V::NON_BLOCKING && code == ncclInProgress {
             return Ok(());
         }
         Err(self.error(code).context(symbol::<V>(name)))

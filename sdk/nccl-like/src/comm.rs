@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use cclkit_adaptor::{Cancel, Error, ErrorKind, Init, Progress, Result, tracing};
 
-use crate::api::{Api, Config, Handle, IN_PROGRESS, Id, call, symbol};
+use crate::api::{Api, Handle, call, ncclConfig_t, ncclInProgress, ncclUniqueId, symbol};
 use crate::vendor::sealed::Bytes;
 use crate::{Vendor, out, poll};
 
@@ -38,7 +38,7 @@ struct Shared<V: Vendor> {
 
 impl<V: Vendor> Comm<V> {
     pub(crate) fn join(api: &Arc<Api<V>>, device: &Arc<V>, init: &Init<'_>) -> Result<Self> {
-        let mut id = Id(V::Id::ZERO);
+        let mut id = ncclUniqueId(V::Id::ZERO);
         if init.rank == 0 {
             // SAFETY: it writes one id.
             device.on_device(|| unsafe { call!(api, GetUniqueId(&raw mut id)) })?;
@@ -46,7 +46,7 @@ impl<V: Vendor> Comm<V> {
         init.bootstrap.broadcast(0, id.0.as_mut())?;
 
         let (ranks, rank) = (init.world_size as c_int, init.rank as c_int);
-        let mut config = Config::NON_BLOCKING;
+        let mut config = ncclConfig_t::NON_BLOCKING;
         // SAFETY: `Vendor` says which prototype the library has, and each writes one handle.
         let start = |comm| unsafe {
             if api.non_blocking() {
@@ -55,7 +55,7 @@ impl<V: Vendor> Comm<V> {
                 let function: unsafe extern "C" fn(
                     *mut Handle,
                     c_int,
-                    *mut Id<V::Id>,
+                    *mut ncclUniqueId<V::Id>,
                     c_int,
                 ) -> c_int = api.library.require(&symbol::<V>("CommInitRank"))?;
                 api.check("CommInitRank", function(comm, ranks, &raw mut id, rank))
@@ -90,7 +90,7 @@ impl<V: Vendor> Comm<V> {
             return Ok(());
         }
         let query = || match self.state(handle)? {
-            IN_PROGRESS => self.check_alive().map(|()| Progress::Pending),
+            code if code == ncclInProgress => self.check_alive().map(|()| Progress::Pending),
             code => self.0.api.check(name, code).map(|()| Progress::Done),
         };
         poll(Duration::MAX, query).map(drop)

@@ -1,6 +1,5 @@
 //! Finds and loads a vendor's shared library.
 
-use std::error::Error as _;
 use std::ffi::{c_char, c_int, c_void};
 use std::path::{Path, PathBuf};
 
@@ -90,6 +89,11 @@ impl Search {
     }
 }
 
+/// libloading keeps the system's own text as its error's source.
+fn loader_text(error: &impl std::error::Error) -> String {
+    error.source().map_or(error.to_string(), ToString::to_string)
+}
+
 /// One line on why `file` did not load. The loader's own text may be about a dependency.
 fn attempt(file: &Path, cause: &str) -> String {
     let prefix = format!("{}: ", file.display());
@@ -115,7 +119,7 @@ impl SharedLibrary {
     fn open(file: &Path, flags: c_int) -> Result<Self, String> {
         // SAFETY: running the vendor's initialisers is what the user asked for.
         let handle = unsafe { unix::Library::open(Some(file), unix::RTLD_NOW | flags) }
-            .map_err(|error| error.source().map_or(error.to_string(), ToString::to_string))?
+            .map_err(|error| loader_text(&error))?
             .into_raw();
         let mut map: *const LinkMap = std::ptr::null();
         // SAFETY: the handle is open for good, and this request writes a pointer to its map.
@@ -155,10 +159,20 @@ impl SharedLibrary {
     /// As for `get`.
     pub unsafe fn require<F: Copy>(&self, name: &str) -> Result<F> {
         // SAFETY: the caller vouches for `F`.
-        unsafe { self.get(name) }.ok_or_else(|| {
-            Error::unavailable(format!("{} has no function `{name}`", self.path.display()))
-                .with_help("it is another library, or too old: install a newer one")
-        })
+        unsafe { self.get(name) }.ok_or_else(|| self.unfit(&format!("it has no function `{name}`")))
+    }
+
+    /// Hands the file to `load`, the constructor that bindgen's `--dynamic-loading` writes.
+    pub fn bind<T, E: std::error::Error>(
+        &self,
+        load: impl FnOnce(&Path) -> Result<T, E>,
+    ) -> Result<T> {
+        load(&self.path).map_err(|error| self.unfit(&loader_text(&error)))
+    }
+
+    fn unfit(&self, cause: &str) -> Error {
+        Error::unavailable(attempt(&self.path, cause))
+            .with_help("it is too old, or another library: install a newer one")
     }
 
     /// The answer to [`probe`](cclkit_adaptor::Adaptor::probe). A library that exports

@@ -119,6 +119,11 @@ pub unsafe trait Vendor: Sized + Send + Sync + 'static {
         None
     }
 
+    /// Whether this `version` of the library has a listed dtype. The host moves others as bytes.
+    fn knows(&self, version: Option<i32>, dtype: DType) -> bool {
+        true
+    }
+
     /// Whether this device, with this `version` of the library, reduces a listed dtype with `op`.
     fn reduces(&self, version: Option<i32>, dtype: DType, op: Op) -> bool {
         true
