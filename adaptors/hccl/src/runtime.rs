@@ -1,0 +1,98 @@
+//! One NPU's context, and the handles that live in it.
+
+use std::{ffi::c_void, ptr, sync::Arc, time::Duration};
+
+use cclkit_adaptor::{Event, Progress, Result, tracing};
+use cclkit_nccl_like::{out, poll};
+
+use crate::{cann::Cann, sys::*};
+
+/// Calls a function of `acl` or `hccl` in the NPU's context. Pass only living handles, places for
+/// its results, and buffers that the host vouches for.
+macro_rules! call {
+    ($npu:expr, $library:ident.$name:ident($($argument:expr),*)) => {
+        // SAFETY: the macro's contract.
+        $npu.enter(stringify!($name), |cann| unsafe { cann.$library.$name($($argument),*) })
+    };
+    ($name:ident($($argument:expr),*), $comm:expr, $stream:expr) => {
+        call!($comm.npu, hccl.$name($($argument,)* $comm.raw, $stream.raw))
+    };
+}
+pub(crate) use call;
+
+/// The device is never reset, nor ACL finalised: that would end a framework's work too.
+pub(crate) struct Npu {
+    pub(crate) cann: Cann,
+    context: usize,
+}
+
+impl Npu {
+    pub(crate) fn open(cann: Cann, index: usize) -> Result<Self> {
+        cann.device_count()?;
+        // SAFETY: it takes a null configuration.
+        let code = unsafe { cann.acl.aclInit(ptr::null()) };
+        cann.check("aclInit", if code == ACL_ERROR_REPEAT_INITIALIZE { 0 } else { code })?;
+        let (npu, mut context) = (Self { cann, context: 0 }, ptr::null_mut());
+        // SAFETY: the second writes one handle.
+        npu.enter("aclrtSetDevice", |Cann { acl, .. }| unsafe {
+            let code = acl.aclrtSetDevice(index as i32);
+            if code == 0 { acl.aclrtGetCurrentContext(&mut context) } else { code }
+        })?;
+        Ok(Self { context: context as usize, ..npu })
+    }
+
+    /// Puts the thread's own context back, so that a framework's current device does not change.
+    pub(crate) fn enter(&self, name: &str, call: impl FnOnce(&Cann) -> i32) -> Result<()> {
+        let (cann, mut theirs) = (&self.cann, ptr::null_mut());
+        // SAFETY: it writes one handle, or fails on a thread that has none.
+        unsafe { cann.acl.aclrtGetCurrentContext(&mut theirs) };
+        let switch = |context: aclrtContext| match theirs as usize != self.context {
+            // SAFETY: our context is never destroyed, and theirs was current just now.
+            true if !context.is_null() => unsafe { cann.acl.aclrtSetCurrentContext(context) },
+            _ => 0,
+        };
+        cann.check("aclrtSetCurrentContext", switch(self.context as _))?;
+        cann.check(name, call(cann)).and(cann.check("aclrtSetCurrentContext", switch(theirs)))
+    }
+
+    pub(crate) fn own(self: &Arc<Self>, raw: *mut c_void, release: Release) -> Handle {
+        Handle { npu: Arc::clone(self), raw, release }
+    }
+}
+
+type Ask<'a> = dyn Fn(*mut i32) -> Result<()> + 'a;
+type Release = fn(&Npu, *mut c_void) -> Result<()>;
+
+/// A stream, event, communicator or allocation.
+pub(crate) struct Handle {
+    pub(crate) npu: Arc<Npu>,
+    pub(crate) raw: *mut c_void,
+    release: Release,
+}
+
+// SAFETY: any thread may use a handle, in its NPU's context.
+unsafe impl Send for Handle {}
+// SAFETY: as above.
+unsafe impl Sync for Handle {}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        (self.release)(&self.npu, self.raw).unwrap_or_else(|error| tracing::warn!("{error}"));
+    }
+}
+
+/// Asks for a status until it is `done`, or `limit` has passed.
+pub(crate) fn wait(limit: Duration, done: i32, ask: &Ask<'_>) -> Result<Progress> {
+    poll(limit, || Ok(if out(ask)? == done { Progress::Done } else { Progress::Pending }))
+}
+
+impl Event<Handle> for Handle {
+    fn sync(&self, limit: Duration) -> Result<Progress> {
+        let ask = |status| call!(self.npu, acl.aclrtQueryEventStatus(self.raw, status));
+        wait(limit, ACL_EVENT_RECORDED_STATUS_COMPLETE, &ask)
+    }
+
+    fn hold(&self, stream: &Handle) -> Result<()> {
+        call!(stream.npu, acl.aclrtStreamWaitEvent(stream.raw, self.raw))
+    }
+}

@@ -1,0 +1,10 @@
+//! The adaptor `nccl`: NVIDIA's NCCL and CUDA driver, both loaded at run time.
+//!
+//! `docs/nccl.md` is its manual.
+
+mod driver;
+mod folders;
+mod gpu;
+mod sharing;
+
+cclkit_adaptor::register_adaptor!(cclkit_nccl_like::NcclLike<gpu::Gpu>);

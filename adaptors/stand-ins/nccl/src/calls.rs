@@ -1,0 +1,173 @@
+//! The collectives, send and receive: the checks that NCCL makes, and its arithmetic.
+
+use std::ffi::{c_int, c_void};
+
+use cclkit_adaptor::{Call, Collective, DType, Op, Scalar, Transfer};
+use stand_in_common::{Failure, Outcome, exports, require};
+
+use crate::comm::Comm;
+use crate::types::*;
+use crate::{cuda, group};
+
+pub(crate) fn dtype(number: ncclDataType_t) -> Outcome<DType> {
+    Ok(match number {
+        ncclInt8 => DType::I8,
+        ncclUint8 => DType::U8,
+        ncclInt32 => DType::I32,
+        ncclUint32 => DType::U32,
+        ncclInt64 => DType::I64,
+        ncclUint64 => DType::U64,
+        ncclFloat16 => DType::F16,
+        ncclFloat32 => DType::F32,
+        ncclFloat64 => DType::F64,
+        ncclBfloat16 => DType::BF16,
+        ncclFloat8e4m3 => DType::F8E4M3,
+        ncclFloat8e5m2 => DType::F8E5M2,
+        _ => return Err(Failure(ncclInvalidArgument, format!("{number} is no dtype"))),
+    })
+}
+
+fn peer(comm: &Comm, rank: c_int) -> Outcome<usize> {
+    require((rank as usize) < comm.ranks, ncclInvalidArgument, "the root or peer is out of range")?;
+    Ok(rank as usize)
+}
+
+/// `1 / ranks`, rounded to `dtype`. NCCL averages floats by multiplying with it first.
+fn reciprocal(dtype: DType, ranks: usize) -> Option<Scalar> {
+    let one: u64 = match dtype {
+        DType::F8E4M3 => 0x38,
+        DType::F8E5M2 => 0x3c,
+        DType::F16 => 0x3c00,
+        DType::BF16 => 0x3f80,
+        DType::F32 => 1f32.to_bits().into(),
+        DType::F64 => 1f64.to_bits(),
+        _ => return None,
+    };
+    let (mut bits, size) = ([0; 8], dtype.size());
+    cclkit_reduce::scale(&mut bits[..size], &one.to_le_bytes()[..size], dtype, 1.0 / ranks as f64);
+    Some(Scalar::from_bits(u64::from_le_bytes(bits)))
+}
+
+fn reducing(call: Collective, op: ncclRedOp_t, comm: &Comm) -> Outcome<Collective> {
+    let is_fp8 = matches!(call.dtype, DType::F8E4M3 | DType::F8E5M2);
+    require(!is_fp8 || cuda::generation() >= 9, ncclInvalidArgument, "reducing fp8 needs sm90")?;
+    Ok(match op {
+        ncclSum => call,
+        ncclProd => call.with_op(Op::Prod),
+        ncclMax => call.with_op(Op::Max),
+        ncclMin => call.with_op(Op::Min),
+        ncclAvg => reciprocal(call.dtype, comm.ranks)
+            .map_or(call.with_op(Op::Avg), |factor| call.with_factor(factor)),
+        _ => match comm.factors.lock().get(&op) {
+            Some(&(dtype, factor)) if dtype == call.dtype => call.with_factor(factor),
+            _ => {
+                return Err(Failure(
+                    ncclInvalidArgument,
+                    "no such op for this communicator and dtype".into(),
+                ));
+            }
+        },
+    })
+}
+
+type Buffers = (*const c_void, *mut c_void, usize, ncclDataType_t);
+
+fn collective(
+    call: Call,
+    (send, recv, count, number): Buffers,
+    op: ncclRedOp_t,
+    root: c_int,
+    comm: ncclComm_t,
+    stream: cudaStream_t,
+) -> Outcome {
+    group::post(comm, stream, |launch| {
+        let call = Collective::new(call, send, recv, count, dtype(number)?)
+            .with_root(peer(&launch.comm, root)?);
+        let call = if call.call.reduces() { reducing(call, op, &launch.comm)? } else { call };
+        launch.collectives.extend((count > 0).then_some(call));
+        Ok(())
+    })
+}
+
+exports! {
+    fn ncclAllReduce(
+        send: *const c_void, recv: *mut c_void, count: usize, dtype: ncclDataType_t,
+        op: ncclRedOp_t, comm: ncclComm_t, stream: cudaStream_t,
+    ) -> ncclResult_t {
+        collective(Call::AllReduce, (send, recv, count, dtype), op, 0, comm, stream)
+    }
+
+    fn ncclReduce(
+        send: *const c_void, recv: *mut c_void, count: usize, dtype: ncclDataType_t,
+        op: ncclRedOp_t, root: c_int, comm: ncclComm_t, stream: cudaStream_t,
+    ) -> ncclResult_t {
+        collective(Call::Reduce, (send, recv, count, dtype), op, root, comm, stream)
+    }
+
+    fn ncclReduceScatter(
+        send: *const c_void, recv: *mut c_void, count: usize, dtype: ncclDataType_t,
+        op: ncclRedOp_t, comm: ncclComm_t, stream: cudaStream_t,
+    ) -> ncclResult_t {
+        collective(Call::ReduceScatter, (send, recv, count, dtype), op, 0, comm, stream)
+    }
+
+    fn ncclBroadcast(
+        send: *const c_void, recv: *mut c_void, count: usize, dtype: ncclDataType_t,
+        root: c_int, comm: ncclComm_t, stream: cudaStream_t,
+    ) -> ncclResult_t {
+        collective(Call::Broadcast, (send, recv, count, dtype), ncclSum, root, comm, stream)
+    }
+
+    fn ncclAllGather(
+        send: *const c_void, recv: *mut c_void, count: usize, dtype: ncclDataType_t,
+        comm: ncclComm_t, stream: cudaStream_t,
+    ) -> ncclResult_t {
+        collective(Call::AllGather, (send, recv, count, dtype), ncclSum, 0, comm, stream)
+    }
+
+    #[cfg(feature = "recent")]
+    fn ncclAlltoAll(
+        send: *const c_void, recv: *mut c_void, count: usize, dtype: ncclDataType_t,
+        comm: ncclComm_t, stream: cudaStream_t,
+    ) -> ncclResult_t {
+        collective(Call::AllToAll, (send, recv, count, dtype), ncclSum, 0, comm, stream)
+    }
+
+    #[cfg(feature = "recent")]
+    fn ncclGather(
+        send: *const c_void, recv: *mut c_void, count: usize, dtype: ncclDataType_t,
+        root: c_int, comm: ncclComm_t, stream: cudaStream_t,
+    ) -> ncclResult_t {
+        collective(Call::Gather, (send, recv, count, dtype), ncclSum, root, comm, stream)
+    }
+
+    #[cfg(feature = "recent")]
+    fn ncclScatter(
+        send: *const c_void, recv: *mut c_void, count: usize, dtype: ncclDataType_t,
+        root: c_int, comm: ncclComm_t, stream: cudaStream_t,
+    ) -> ncclResult_t {
+        collective(Call::Scatter, (send, recv, count, dtype), ncclSum, root, comm, stream)
+    }
+
+    fn ncclSend(
+        buffer: *const c_void, count: usize, number: ncclDataType_t, rank: c_int,
+        comm: ncclComm_t, stream: cudaStream_t,
+    ) -> ncclResult_t {
+        group::post(comm, stream, |launch| {
+            let peer = peer(&launch.comm, rank)?;
+            launch.transfers.push(Transfer::send(buffer, count, dtype(number)?, peer));
+            Ok(())
+        })
+    }
+
+    fn ncclRecv(
+        buffer: *mut c_void, count: usize, number: ncclDataType_t, rank: c_int,
+        comm: ncclComm_t, stream: cudaStream_t,
+    ) -> ncclResult_t {
+        group::post(comm, stream, |launch| {
+            let peer = peer(&launch.comm, rank)?;
+            launch.transfers.push(Transfer::recv(buffer, count, dtype(number)?, peer));
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,251 @@
+//! A communicator's life.
+
+use std::collections::BTreeMap;
+use std::ffi::{c_char, c_int, c_void};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::atomic::{AtomicI32, AtomicU32, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, JoinHandle};
+
+use cclkit_adaptor::{Cancel, DType, Error, Scalar};
+use cclkit_sim_machine::{Id, Join, Sharing};
+use parking_lot::Mutex;
+use stand_in_common::{
+    Board, Failure, Group, Handles, Outcome, exports, last_error, require, setting, write,
+};
+
+use crate::types::*;
+use crate::{calls, cuda, group};
+
+const VERSION: c_int = if cfg!(feature = "recent") { 23007 } else { 22707 };
+
+pub(crate) static COMMS: Handles<Comm> = Handles::new("communicator", ncclInvalidArgument);
+
+pub(crate) struct Comm {
+    pub(crate) board: &'static Board,
+    pub(crate) rank: usize,
+    pub(crate) ranks: usize,
+    pub(crate) blocking: bool,
+    pub(crate) factors: Mutex<BTreeMap<ncclRedOp_t, (DType, Scalar)>>,
+    /// How many threads are inside a call on it.
+    pub(crate) callers: AtomicUsize,
+    group: OnceLock<Group>,
+    aborted: &'static AtomicU32,
+    state: Mutex<State>,
+}
+
+/// What a non-blocking communicator still has to do for the last call.
+enum State {
+    Idle(Outcome),
+    /// It needs no peer, and is done by the second question about it: late enough to show a
+    /// caller that does not ask, and cheaper than a thread.
+    Deferred(Box<dyn FnOnce() -> Outcome + Send>, bool),
+    Running(JoinHandle<Outcome>),
+}
+
+pub(crate) fn system(cause: Error) -> Failure {
+    Failure(ncclSystemError, cause.to_string())
+}
+
+impl Comm {
+    pub(crate) fn group(&self) -> &Group {
+        self.group.get().expect("only a communicator that has joined is ready")
+    }
+
+    /// Refuses a call while the last one is in progress, or after a failure.
+    pub(crate) fn check_ready(&self) -> Outcome {
+        match &*self.state.lock() {
+            State::Idle(outcome) => outcome.clone(),
+            _ => Err(Failure(ncclInvalidArgument, "the previous call is still in progress".into())),
+        }
+    }
+
+    /// Does `job` now, or in the background if the communicator is non-blocking.
+    pub(crate) fn perform(
+        &self,
+        waits: bool,
+        job: impl FnOnce() -> Outcome + Send + 'static,
+    ) -> Outcome {
+        if self.blocking {
+            return job();
+        }
+        *self.state.lock() = if waits {
+            State::Running(thread::spawn(job))
+        } else {
+            State::Deferred(Box::new(job), false)
+        };
+        Err(Failure(ncclInProgress, String::new()))
+    }
+
+    fn poll(&self) -> Outcome {
+        let mut state = self.state.lock();
+        *state = match std::mem::replace(&mut *state, State::Idle(Ok(()))) {
+            State::Deferred(job, false) => State::Deferred(job, true),
+            State::Deferred(job, true) => State::Idle(job()),
+            State::Running(job) if job.is_finished() => {
+                State::Idle(job.join().expect("no job panics"))
+            }
+            unchanged => unchanged,
+        };
+        match &*state {
+            State::Idle(outcome) => outcome.clone(),
+            _ => Err(Failure(ncclInProgress, String::new())),
+        }
+    }
+
+    fn join(&self, id: Id) -> Outcome {
+        let cancel = Some(Cancel::new(self.aborted));
+        let join = Join { cancel, ..Join::new(id, self.rank, self.ranks) };
+        let group = Group::join(&self.board.device, join, Sharing::Serialised).map_err(system)?;
+        let place = (setting("NCCL_HOSTID", String::new()), self.board.device.index());
+        let place = BuildHasherDefault::<DefaultHasher>::default().hash_one(place);
+        let allowed = cfg!(feature = "recent") && setting("NCCL_MULTI_RANK_GPU_ENABLE", 0) != 0;
+        let shared = group.shares(place).map_err(system)?;
+        require(!shared || allowed, ncclInvalidUsage, "two ranks use the same GPU")?;
+        self.group.get_or_init(|| group);
+        Ok(())
+    }
+
+    fn check_unused(&self) -> Outcome {
+        let unused = self.callers.load(Ordering::Acquire) == 0;
+        require(unused, ncclInvalidUsage, "another thread is inside a call on the communicator")
+    }
+}
+
+/// The id's last bytes are the machine's, so that a cut id finds nobody.
+fn machine_id(id: &ncclUniqueId) -> Id {
+    Id(*id.internal.last_chunk().expect("an id is longer than the machine's"))
+}
+
+/// # Safety
+/// `handle` is valid for a write.
+unsafe fn init(
+    handle: *mut ncclComm_t,
+    ranks: c_int,
+    id: ncclUniqueId,
+    rank: c_int,
+    blocking: bool,
+) -> Outcome {
+    let board = cuda::context().map_err(|Failure(_, why)| Failure(ncclUnhandledCudaError, why))?;
+    require((0..ranks).contains(&rank), ncclInvalidArgument, "the rank is out of range")?;
+    require(!group::is_open(), ncclInvalidUsage, "the stand-in takes no init in a group")?;
+    let comm = Arc::new(Comm {
+        board,
+        rank: rank as usize,
+        ranks: ranks as usize,
+        blocking: setting("NCCL_COMM_BLOCKING", u8::from(blocking)) != 0,
+        factors: Mutex::default(),
+        callers: AtomicUsize::new(0),
+        group: OnceLock::new(),
+        aborted: Box::leak(Box::default()),
+        state: Mutex::new(State::Idle(Ok(()))),
+    });
+    let joining = Arc::clone(&comm);
+    let outcome = comm.perform(true, move || joining.join(machine_id(&id)));
+    if outcome.is_ok() || !comm.blocking {
+        // SAFETY: the caller vouches for it.
+        unsafe { handle.write(COMMS.insert(comm)) };
+    }
+    outcome
+}
+
+/// As in `nccl.h`.
+#[unsafe(no_mangle)]
+pub extern "C" fn ncclGetErrorString(code: ncclResult_t) -> *const c_char {
+    let text = match code {
+        0 => c"no error",
+        ncclUnhandledCudaError => c"unhandled cuda error",
+        ncclSystemError => c"unhandled system error",
+        ncclInvalidArgument => c"invalid argument",
+        ncclInvalidUsage => c"invalid usage",
+        ncclRemoteError => c"remote process exited or there was a network error",
+        ncclInProgress => c"NCCL operation in progress",
+        _ => c"unknown result code",
+    };
+    text.as_ptr()
+}
+
+/// As in `nccl.h`.
+#[unsafe(no_mangle)]
+pub extern "C" fn ncclGetLastError(_comm: ncclComm_t) -> *const c_char {
+    last_error()
+}
+
+exports! {
+    fn ncclGetVersion(version: *mut c_int) -> ncclResult_t {
+        write(version, setting("STAND_IN_NCCL_VERSION", VERSION))
+    }
+
+    fn ncclGetUniqueId(id: *mut ncclUniqueId) -> ncclResult_t {
+        let mut internal = [0; 128];
+        internal[128 - Id::BYTES..].copy_from_slice(&Id::random().map_err(system)?.0);
+        write(id, ncclUniqueId { internal })
+    }
+
+    fn ncclCommInitRank(comm: *mut ncclComm_t, ranks: c_int, id: ncclUniqueId, rank: c_int) -> ncclResult_t {
+        init(comm, ranks, id, rank, true)
+    }
+
+    fn ncclCommInitRankConfig(
+        comm: *mut ncclComm_t, ranks: c_int, id: ncclUniqueId, rank: c_int, config: *mut ncclConfig_t,
+    ) -> ncclResult_t {
+        let config = config.as_ref();
+        let is_sound = |config: &ncclConfig_t| {
+            config.magic == NCCL_API_MAGIC && config.size >= size_of::<ncclConfig_t>()
+        };
+        require(config.is_none_or(is_sound), ncclInvalidArgument, "the config is not initialised")?;
+        init(comm, ranks, id, rank, config.is_none_or(|config| config.blocking != 0 || config.version < 21400))
+    }
+
+    fn ncclCommGetAsyncError(comm: ncclComm_t, state: *mut ncclResult_t) -> ncclResult_t {
+        let comm = COMMS.get(comm)?;
+        write(state, stand_in_common::answer("asynchronously", || comm.poll()))
+    }
+
+    /// Waits for the other ranks, and for all the device's work.
+    fn ncclCommDestroy(comm: ncclComm_t) -> ncclResult_t {
+        if comm.is_null() {
+            return Ok(());
+        }
+        COMMS.get(comm).and_then(|comm| comm.check_unused().and(comm.check_ready()))?;
+        let comm = COMMS.remove(comm)?;
+        cuda::wait_for_device(comm.board);
+        comm.group().leave().map_err(system)
+    }
+
+    /// Ends the communicator's work at once, and then waits for all the device's other work.
+    fn ncclCommAbort(comm: ncclComm_t) -> ncclResult_t {
+        if comm.is_null() {
+            return Ok(());
+        }
+        COMMS.get(comm)?.check_unused()?;
+        let comm = COMMS.remove(comm)?;
+        comm.aborted.store(1, Ordering::Release);
+        comm.group.get().into_iter().for_each(Group::abort);
+        if let State::Running(job) = std::mem::replace(&mut *comm.state.lock(), State::Idle(Ok(()))) {
+            drop(job.join());
+        }
+        cuda::wait_for_device(comm.board);
+        Ok(())
+    }
+
+    fn ncclRedOpCreatePreMulSum(
+        op: *mut ncclRedOp_t, factor: *mut c_void, dtype: ncclDataType_t, residence: ncclScalarResidence_t,
+        comm: ncclComm_t,
+    ) -> ncclResult_t {
+        static NEXT: AtomicI32 = AtomicI32::new(ncclAvg + 1);
+        let (comm, dtype) = (COMMS.get(comm)?, calls::dtype(dtype)?);
+        comm.check_ready()?;
+        require(residence == ncclScalarHostImmediate, ncclInvalidArgument, "the stand-in reads factors on the host")?;
+        let mut bits = [0; 8];
+        bits.as_mut_ptr().copy_from(factor.cast(), dtype.size());
+        let handle = NEXT.fetch_add(1, Ordering::Relaxed);
+        comm.factors.lock().insert(handle, (dtype, Scalar::from_bits(u64::from_le_bytes(bits))));
+        write(op, handle)
+    }
+
+    fn ncclRedOpDestroy(op: ncclRedOp_t, comm: ncclComm_t) -> ncclResult_t {
+        let known = COMMS.get(comm)?.factors.lock().remove(&op).is_some();
+        require(known, ncclInvalidArgument, "the op is not this communicator's")
+    }
+}

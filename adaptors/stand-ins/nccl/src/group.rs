@@ -1,0 +1,145 @@
+//! Groups, through which every call reaches its stream.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use cclkit_adaptor::{Collective, Direction, ErrorKind, Transfer};
+use cclkit_sim_machine::{Stream, Work};
+use stand_in_common::{Failure, Outcome, exports, require};
+
+use crate::comm::{COMMS, Comm, system};
+use crate::cuda;
+use crate::types::*;
+
+/// What a thread has asked for since its outermost `ncclGroupStart`.
+#[derive(Default)]
+struct Open {
+    depth: usize,
+    failure: Option<Failure>,
+    launch: Option<Launch>,
+}
+
+pub(crate) struct Launch {
+    pub(crate) comm: Arc<Comm>,
+    stream: Stream,
+    pub(crate) collectives: Vec<Collective>,
+    pub(crate) transfers: Vec<Transfer>,
+}
+
+thread_local!(static OPEN: RefCell<Open> = RefCell::default());
+
+pub(crate) fn is_open() -> bool {
+    OPEN.with_borrow(|open| open.depth > 0)
+}
+
+/// Lets `add` put a call into the thread's group, or into one of its own.
+pub(crate) fn post(
+    comm: ncclComm_t,
+    stream: cudaStream_t,
+    add: impl FnOnce(&mut Launch) -> Outcome,
+) -> Outcome {
+    let posted = OPEN.with_borrow_mut(|open| {
+        open.depth += 1;
+        let posted = launch_for(&mut open.launch, comm, stream).and_then(add);
+        open.failure = open.failure.take().or(posted.clone().err());
+        posted
+    });
+    posted.and(end())
+}
+
+fn launch_for(
+    slot: &mut Option<Launch>,
+    comm: ncclComm_t,
+    stream: cudaStream_t,
+) -> Outcome<&mut Launch> {
+    let comm = COMMS.get(comm)?;
+    comm.check_ready()?;
+    let stream = cuda::stream_on(comm.board, stream)
+        .map_err(|Failure(_, why)| Failure(ncclUnhandledCudaError, why))?;
+    let (ours, handle) = (Arc::clone(&comm), stream.handle());
+    let launch =
+        slot.get_or_insert(Launch { comm, stream, collectives: Vec::new(), transfers: Vec::new() });
+    let is_same = Arc::ptr_eq(&launch.comm, &ours) && launch.stream.handle() == handle;
+    require(
+        is_same,
+        ncclInvalidUsage,
+        "the stand-in's groups have one communicator and one stream",
+    )?;
+    Ok(launch)
+}
+
+fn end() -> Outcome {
+    require(is_open(), ncclInvalidUsage, "this thread is in no group")?;
+    let closed = OPEN.with_borrow_mut(|open| {
+        open.depth -= 1;
+        (open.depth == 0).then(|| std::mem::take(open))
+    });
+    match closed {
+        Some(Open { failure: Some(failure), .. }) => Err(failure),
+        Some(Open { launch: Some(launch), .. }) => launch.start(),
+        _ => Ok(()),
+    }
+}
+
+impl Launch {
+    fn start(self) -> Outcome {
+        let comm = Arc::clone(&self.comm);
+        let to_self = |direction| {
+            self.transfers
+                .iter()
+                .filter(|call| call.peer == comm.rank && call.direction == direction)
+                .count()
+        };
+        let is_paired = to_self(Direction::Send) == to_self(Direction::Recv);
+        require(
+            is_paired,
+            ncclInvalidUsage,
+            "a send to the rank itself needs its receive in the same group",
+        )?;
+        if self.collectives.is_empty() && self.transfers.is_empty() {
+            return Ok(());
+        }
+        let alone = comm.board.issuing.try_lock();
+        require(alone.is_some(), ncclInvalidUsage, "another thread is issuing to this device")?;
+        let waits = comm.group().must_connect(!self.collectives.is_empty(), &self.transfers);
+        comm.callers.fetch_add(1, Ordering::AcqRel);
+        let outcome = comm.perform(waits, move || self.submit());
+        comm.callers.fetch_sub(1, Ordering::AcqRel);
+        outcome
+    }
+
+    fn submit(self) -> Outcome {
+        let group = self.comm.group();
+        group.connect(!self.collectives.is_empty(), &self.transfers).map_err(system)?;
+        let collectives = self.collectives.iter().map(|&call| group.data.collective(call));
+        let transfers = (!self.transfers.is_empty()).then(|| group.data.transfers(&self.transfers));
+        for work in collectives.chain(transfers) {
+            // NCCL checks no pointer: a bad one faults later. An aborted kernel just ends.
+            let kernel =
+                work.unwrap_or_else(|cause| Work::new(|| Err(cause))).map_outcome(|outcome| {
+                    if let Some(cause) =
+                        outcome.err().filter(|cause| cause.kind() != ErrorKind::Cancelled)
+                    {
+                        cuda::fault(&cause);
+                    }
+                    Ok(())
+                });
+            self.stream
+                .submit(kernel)
+                .map_err(|cause| Failure(ncclInvalidUsage, cause.to_string()))?;
+        }
+        Ok(())
+    }
+}
+
+exports! {
+    fn ncclGroupStart() -> ncclResult_t {
+        OPEN.with_borrow_mut(|open| open.depth += 1);
+        Ok(())
+    }
+
+    fn ncclGroupEnd() -> ncclResult_t {
+        end()
+    }
+}

@@ -1,0 +1,18 @@
+//! A strict imitation of NCCL and the CUDA driver, on the CPU, in one library.
+//!
+//! It is 2.30 with the feature `recent`, and otherwise 2.27. `docs/nccl.md` lists what it enforces.
+
+#![allow(non_camel_case_types, non_snake_case, non_upper_case_globals, reason = "NVIDIA's names")]
+
+mod calls;
+mod comm;
+mod cuda;
+mod group;
+#[allow(missing_docs, reason = "NVIDIA's headers document them")]
+mod types;
+
+pub use calls::*;
+pub use comm::*;
+pub use cuda::*;
+pub use group::*;
+pub use types::*;
