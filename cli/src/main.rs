@@ -1,6 +1,7 @@
 //! The `cclkit` command: arguments and printing only, one file per command.
 
 mod arguments;
+mod bench;
 mod completions;
 mod new;
 mod output;
@@ -30,6 +31,7 @@ struct Cli {
 enum Command {
     New(new::Args),
     Run(run::Args),
+    Bench(Box<bench::Args>),
     Completions(completions::Args),
 }
 
@@ -39,6 +41,7 @@ impl Command {
         match self {
             Self::New(args) => args.run(),
             Self::Run(args) => args.run(),
+            Self::Bench(args) => args.run(),
             Self::Completions(args) => args.run(),
         }
     }
@@ -46,6 +49,10 @@ impl Command {
 
 fn main() -> ExitCode {
     // The suite starts this executable again as its ranks: they branch off here, before parsing.
+
+    if let Some(status) = cclkit_bench::run_if_rank() {
+        return status;
+    }
 
     Cli::parse().command.run().unwrap_or_else(|error| {
         output::print_error(&error);

@@ -1,0 +1,127 @@
+//! Comparing a run with an earlier one.
+
+use std::collections::HashMap;
+use std::fmt::{self, Display};
+use std::path::Path;
+
+use cclkit::{Error, Result};
+use serde::Deserialize;
+
+use crate::report::{FORMAT, Key, Timing};
+use crate::text::figure;
+use crate::words::size_name;
+use crate::{Report, Row, Sweep};
+
+/// The rows of an earlier report of `cclkit bench`, or of nccl-tests.
+pub struct Baseline(HashMap<Key, Row>);
+
+#[derive(Deserialize)]
+struct Stored {
+    format: Option<u32>,
+    #[serde(default)]
+    config: serde_json::Value,
+    results: Vec<Row>,
+}
+
+/// A timing that is slower than the baseline's.
+#[derive(Debug)]
+pub struct Regression {
+    key: Key,
+    placement: &'static str,
+    before: f64,
+    now: f64,
+}
+
+impl Baseline {
+    /// Reads the JSON at `path`, and refuses one that says nothing about `sweep`.
+    pub fn read(path: &Path, sweep: &Sweep) -> Result<Self> {
+        let refuse = |why: &dyn Display| {
+            Error::invalid_argument(format!("baseline {}: {why}", path.display())).with_help(
+                "give what `cclkit bench --json` wrote for the same collective, ranks and sizes",
+            )
+        };
+        let text = std::fs::read_to_string(path).map_err(|cause| refuse(&cause))?;
+        let stored: Stored = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+            .map_err(|cause| refuse(&cause))?;
+        if let Some(format) = stored.format {
+            if format != FORMAT {
+                return Err(refuse(&format_args!(
+                    "its format is {format}, and this version reads {FORMAT}"
+                )));
+            }
+            let ours = serde_json::json!(sweep.report().config);
+            let settings = ["collective", "ranks", "memory", "blocking", "average"];
+            if let Some(key) = settings.into_iter().find(|&key| stored.config[key] != ours[key]) {
+                return Err(refuse(&format_args!(
+                    "it has {key} {}, and this run {}",
+                    stored.config[key], ours[key]
+                )));
+            }
+        }
+        let baseline = Self(stored.results.into_iter().map(|row| (row.key.clone(), row)).collect());
+        if !sweep.keys().any(|key| baseline.0.contains_key(&key)) {
+            return Err(refuse(&"it has no row with a size, dtype, op and root of this run"));
+        }
+        Ok(baseline)
+    }
+
+    /// How many timings both have, and those of them that are slower by more than `percent` and
+    /// by more than the noise: even their fastest round is slower than the baseline's slowest.
+    pub fn compare(&self, report: &Report, percent: f64) -> (usize, Vec<Regression>) {
+        let (mut compared, mut slower) = (0, Vec::new());
+        for (row, old) in report.rows().iter().filter_map(|row| Some((row, self.0.get(&row.key)?)))
+        {
+            for ((placement, now), (_, before)) in row.timings().zip(old.timings()) {
+                compared += 1;
+                if is_slower(now, before, percent) {
+                    slower.push(Regression {
+                        key: row.key.clone(),
+                        placement,
+                        before: before.time,
+                        now: now.time,
+                    });
+                }
+            }
+        }
+        (compared, slower)
+    }
+}
+
+fn is_slower(now: &Timing, before: &Timing, percent: f64) -> bool {
+    now.time > before.time * (1.0 + percent / 100.0)
+        && now.time_min.unwrap_or(now.time) > before.time_max.unwrap_or(before.time)
+}
+
+impl Display for Regression {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { key, placement, before, now } = self;
+        let (size, series) = (size_name(key.size), key.series());
+        write!(
+            formatter,
+            "{size} of {series}, {placement}: {} us, and was {}",
+            figure(*now),
+            figure(*before)
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_regression_must_pass_both_the_margin_and_the_noise() {
+        let timing = |[min, time, max]: [f64; 3]| Timing {
+            time,
+            alg_bw: 0.0,
+            bus_bw: 0.0,
+            nwrong: None,
+            time_min: Some(min),
+            time_max: Some(max),
+        };
+        let before = timing([9.0, 10.0, 10.5]);
+        assert!(is_slower(&timing([11.0, 12.0, 13.0]), &before, 10.0));
+        assert!(!is_slower(&timing([11.0, 12.0, 13.0]), &before, 25.0));
+        assert!(!is_slower(&timing([10.4, 12.0, 13.0]), &before, 10.0));
+    }
+}

@@ -1,0 +1,90 @@
+//! A rank's process. Its standard input is a socket: the job comes in, and a line per row goes out.
+
+use std::fs::File;
+use std::io::{self, BufRead, Write};
+use std::os::fd::AsFd;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use cclkit::{Adaptor, Communicator, Config, DType, Error, Op, Open, Result, UniqueId};
+use rustix::process::{Signal, set_parent_process_death_signal};
+use rustix::thread::{CpuSet, sched_setaffinity};
+use serde::{Deserialize, Serialize};
+
+use crate::Method;
+use crate::measure::{Bench, Measured};
+use crate::plan::Point;
+
+/// The only argument of an executable that is started as a rank.
+pub(crate) const ARGUMENT: &str = "--as-bench-rank";
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Job {
+    pub(crate) adaptor: String,
+    pub(crate) options: String,
+    pub(crate) timeout: Duration,
+    pub(crate) id: Vec<u8>,
+    pub(crate) rank: usize,
+    pub(crate) core: Option<usize>,
+    pub(crate) method: Method,
+    pub(crate) buffer_bytes: usize,
+    /// Each row's count, dtype, op and root.
+    pub(crate) points: Vec<(usize, u32, u32, usize)>,
+}
+
+/// A row, or the error that ended the rank.
+pub(crate) type Answer = std::result::Result<Measured, String>;
+
+/// A [`Sweep`](crate::Sweep) starts the running executable again as its ranks. Call this first in
+/// `main`, and return what it gives.
+pub fn run_if_rank() -> Option<ExitCode> {
+    let is_rank = std::env::args_os().nth(1).is_some_and(|argument| argument == ARGUMENT);
+    is_rank.then(|| if serve().is_ok() { ExitCode::SUCCESS } else { ExitCode::from(2) })
+}
+
+fn serve() -> io::Result<()> {
+    set_parent_process_death_signal(Some(Signal::KILL))?;
+    let mut line = String::new();
+    io::stdin().lock().read_line(&mut line)?;
+    let job: Job = serde_json::from_str(&line)?;
+    let mut socket = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let mut answer =
+        |answer: Answer| socket.write_all((serde_json::to_string(&answer)? + "\n").as_bytes());
+
+    // The error goes out before the communicator is dropped, which the peers would report first.
+    let bench = match prepare(&job) {
+        Ok(bench) => bench,
+        Err(error) => return answer(Err(error.to_string())),
+    };
+    for &(count, dtype, op, root) in &job.points {
+        let measure = || {
+            bench.measure(Point {
+                count,
+                dtype: DType::from_code(dtype)?,
+                op: Op::from_code(op)?,
+                root,
+            })
+        };
+        match measure() {
+            Ok(measured) => answer(Ok(measured))?,
+            Err(error) => return answer(Err(error.to_string())),
+        }
+    }
+    Ok(())
+}
+
+fn prepare(job: &Job) -> Result<Bench> {
+    if let Some(core) = job.core {
+        let mut cores = CpuSet::new();
+        cores.set(core);
+        sched_setaffinity(None, &cores)
+            .map_err(|cause| Error::system(format!("moving to core {core}"), cause))?;
+    }
+    let (adaptor, mut config) = (Adaptor::find(&job.adaptor)?, Config::from_env()?);
+    (config.options, config.timeout) = (job.options.parse()?, job.timeout);
+    let mut request = Open::new(adaptor.device_index(job.rank)?);
+    (request.options, request.job_rank) = (config.options.clone(), Some(job.rank));
+    let (device, id) = (adaptor.open(&request)?, UniqueId::from_bytes(&job.id)?);
+    let comm = Communicator::init(&device, &id, job.rank, job.method.ranks, &config)?;
+    Bench::new(job.method, comm, job.buffer_bytes)
+}

@@ -1,0 +1,215 @@
+//! Checks a plan, starts its ranks, and gathers what they measure.
+
+use std::collections::VecDeque;
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::process::{Child, Command};
+use std::sync::mpsc::{self, Sender};
+
+use cclkit::{Adaptor, Config, Device, Error, ErrorKind, Feature, Open, Result, UniqueId};
+use cclkit_launcher::MAX_RANKS;
+use rustix::thread::{CpuSet, sched_getaffinity};
+
+use crate::layout::Layout;
+use crate::plan::Point;
+use crate::rank::{ARGUMENT, Answer, Job};
+use crate::report::Key;
+use crate::{MemoryKind, Method, Plan, Report, Row};
+
+/// A plan that this machine and adaptor can run.
+pub struct Sweep {
+    adaptor: Adaptor,
+    config: Config,
+    method: Method,
+    points: Vec<Point>,
+    buffer_bytes: usize,
+    /// By rank; empty where there are too few.
+    cores: Vec<usize>,
+    /// With no rows yet.
+    report: Report,
+}
+
+impl Sweep {
+    /// Refuses what could not run, before any rank starts. The ranks get the options and the
+    /// time-out of `config`.
+    pub fn new(adaptor: Adaptor, config: Config, plan: &Plan) -> Result<Self> {
+        let method = plan.method;
+        let Method { benchmark, ranks, .. } = method;
+        if !(1..=MAX_RANKS).contains(&ranks) {
+            return Err(Error::invalid_argument(format!(
+                "there may be 1 to {MAX_RANKS} ranks, not {ranks}"
+            )));
+        }
+        if method.iterations == 0 || method.rounds == 0 {
+            return Err(Error::invalid_argument("it takes at least one iteration and one round"));
+        }
+        let points = plan.points()?;
+        let bytes = |&point: &Point| Layout::extent(benchmark, point, ranks).0 * point.dtype.size();
+        let buffer_bytes = points.iter().map(bytes).max().unwrap_or(0);
+
+        adaptor.rank_environment(0, ranks)?;
+        let mut request = Open::new(adaptor.device_index(0)?);
+        (request.options, request.job_rank) = (config.options.clone(), Some(0));
+        let device = adaptor.open(&request)?;
+        if !device.capabilities().supports_world_size(ranks) {
+            return Err(Error::unsupported(format!(
+                "adaptor {:?} does not take {ranks} ranks",
+                adaptor.name()
+            )));
+        }
+        check_memory(&device, method, buffer_bytes)?;
+        let cores = cores_for(ranks);
+        let report = Report::new(&device, &config, plan, &cores)?;
+        Ok(Self { adaptor, config, method, points, buffer_bytes, cores, report })
+    }
+
+    /// The report before any row.
+    pub fn report(&self) -> &Report {
+        &self.report
+    }
+
+    pub(crate) fn keys(&self) -> impl Iterator<Item = Key> {
+        self.points.iter().map(|&point| Key::new(self.method, point))
+    }
+
+    /// Runs it, and shows each row as it comes. No rank outlives the call.
+    pub fn run(&self, mut show: impl FnMut(&Row) -> Result<()>) -> Result<Report> {
+        let (id, (sender, events)) = (UniqueId::new()?, mpsc::channel());
+        let mut ranks = Ranks(Vec::new());
+        for rank in 0..self.method.ranks {
+            self.start(rank, &id, sender.clone(), &mut ranks)?;
+        }
+        drop(sender);
+
+        let mut report = self.report.clone();
+        let mut waiting: Vec<_> = ranks.0.iter().map(|_| VecDeque::new()).collect();
+        for (rank, answer) in events {
+            let failed = |what| Error::new(ErrorKind::Remote, format!("rank {rank}{what}"));
+            match answer {
+                Some(Ok(measured)) => waiting[rank].push_back(measured),
+                Some(Err(error)) => return Err(failed(format!(": {error}"))),
+                None => {
+                    let status = ranks.0[rank]
+                        .wait()
+                        .map_err(|cause| Error::system("waiting for a rank", cause))?;
+                    if !status.success()
+                        || report.rows().len() + waiting[rank].len() < self.points.len()
+                    {
+                        return Err(failed(format!(" ended early, with {status}")));
+                    }
+                }
+            }
+            if waiting.iter().all(|rows| !rows.is_empty()) {
+                let by_rank: Vec<_> = waiting.iter_mut().filter_map(VecDeque::pop_front).collect();
+                let row = Row::new(self.method, self.points[report.rows().len()], &by_rank);
+                show(&row)?;
+                report.push(row);
+            }
+        }
+        Ok(report)
+    }
+
+    /// Its answers go to `events`, and then a `None`.
+    fn start(
+        &self,
+        rank: usize,
+        id: &UniqueId,
+        events: Sender<(usize, Option<Answer>)>,
+        ranks: &mut Ranks,
+    ) -> Result<()> {
+        let name = self.adaptor.name();
+        let job = Job {
+            adaptor: self
+                .adaptor
+                .path()
+                .map_or(name.into(), |path| format!("{}#{name}", path.display())),
+            options: self.config.options.to_string(),
+            timeout: self.config.timeout,
+            id: id.to_bytes().to_vec(),
+            rank,
+            core: self.cores.get(rank).copied(),
+            method: self.method,
+            buffer_bytes: self.buffer_bytes,
+            points: self
+                .points
+                .iter()
+                .map(|p| (p.count, p.dtype.code(), p.op.code(), p.root))
+                .collect(),
+        };
+        let variables = self.adaptor.rank_environment(rank, self.method.ranks)?.variables;
+        let start = || -> io::Result<()> {
+            let (mut ours, theirs) = UnixStream::pair()?;
+            let mut command = Command::new(std::env::current_exe()?);
+            command
+                .envs(variables.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()));
+            // What a vendor's library prints must not break up the table.
+            ranks.0.push(
+                command.arg(ARGUMENT).stdin(OwnedFd::from(theirs)).stdout(io::stderr()).spawn()?,
+            );
+            drop(command);
+            ours.write_all((serde_json::to_string(&job)? + "\n").as_bytes())?;
+            let answers = BufReader::new(ours)
+                .lines()
+                .map_while(|line| serde_json::from_str(&line.ok()?).ok());
+            let forward = move || {
+                answers.map(Some).chain([None]).all(|answer| events.send((rank, answer)).is_ok())
+            };
+            std::thread::Builder::new().spawn(forward).map(drop)
+        };
+        start().map_err(|cause| Error::system(format!("starting rank {rank}"), cause))
+    }
+}
+
+struct Ranks(Vec<Child>);
+
+impl Drop for Ranks {
+    fn drop(&mut self) {
+        // Both fail only for a rank that is gone already.
+        self.0.iter_mut().for_each(|rank| _ = rank.kill());
+        self.0.iter_mut().for_each(|rank| _ = rank.wait());
+    }
+}
+
+fn check_memory(device: &Device, method: Method, bytes: usize) -> Result<()> {
+    let capabilities = device.capabilities();
+    if method.memory == MemoryKind::Host && !capabilities.has(Feature::HostMemory) {
+        return Err(Error::unsupported(format!(
+            "adaptor {:?} does not take host memory",
+            device.adaptor().name()
+        ))
+        .with_help("use --memory device"));
+    }
+    let too_much = |error: Error| {
+        error
+            .context(format_args!("two buffers of {bytes} bytes per rank do not fit"))
+            .with_help("lower -e")
+    };
+    if capabilities.has(Feature::HostMemory) {
+        let system = rustix::system::sysinfo();
+        let total = u128::from(system.totalram) * u128::from(system.mem_unit);
+        if 2 * bytes as u128 * method.ranks as u128 > total {
+            return Err(too_much(Error::new(
+                ErrorKind::OutOfMemory,
+                format!("this machine has {total} bytes of memory"),
+            )));
+        }
+    }
+    if method.memory == MemoryKind::Device {
+        let _both =
+            [device.alloc(bytes).map_err(too_much)?, device.alloc(bytes).map_err(too_much)?];
+    }
+    Ok(())
+}
+
+/// A core per rank, or none. A core's second hardware thread comes after all first ones.
+fn cores_for(ranks: usize) -> Vec<usize> {
+    let allowed = sched_getaffinity(None).unwrap_or_default();
+    let mut cores: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect();
+    cores.sort_by_cached_key(|core| {
+        let path = format!("/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list");
+        std::fs::read_to_string(path)
+            .is_ok_and(|list| list.trim().split([',', '-']).next() != Some(&core.to_string()))
+    });
+    cores.get(..ranks).unwrap_or_default().to_vec()
+}

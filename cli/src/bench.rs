@@ -1,0 +1,198 @@
+//! `cclkit bench`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use cclkit::{Config, Error, Result, parse_timeout};
+use cclkit_bench::{
+    Baseline, Method, Plan, Report, Step, Sweep, parse_dtypes, parse_ops, parse_roots, parse_size,
+};
+use cclkit_conformance::report::OutputFile;
+use clap::ValueHint::FilePath;
+
+use crate::arguments::AdaptorArgs;
+use crate::output;
+
+/// Time a collective over a range of sizes, with the flags and columns of nccl-tests
+#[derive(clap::Args)]
+#[command(allow_negative_numbers = true, args_override_self = true)]
+#[command(after_help = "\
+Examples:
+  cclkit bench all_reduce -b 8 -e 128M -f 2
+  cclkit bench all_gather --adaptor acme --ranks 8 -d half --json today.json --baseline yesterday.json")]
+pub(crate) struct Args {
+    /// all_reduce, reduce, broadcast, all_gather, reduce_scatter, all_to_all, all_to_all_v, gather,
+    /// scatter, sendrecv or barrier
+    collective: String,
+
+    #[command(flatten)]
+    adaptor: AdaptorArgs,
+
+    /// How many ranks to start, each a process with one device
+    #[arg(short = 'g', long, alias = "ngpus", value_name = "N", default_value_t = 2)]
+    ranks: usize,
+
+    /// Buffers from the adaptor's alloc, or ordinary ones
+    #[arg(long, value_name = "device|host", default_value = "device")]
+    memory: String,
+
+    /// The first size: 8, 64k, 1M, 1MiB [default: 32M, or MAX if that is less]
+    #[arg(short = 'b', long, value_name = "MIN")]
+    minbytes: Option<String>,
+
+    /// The last size [default: 32M, or MIN if that is more]
+    #[arg(short = 'e', long, value_name = "MAX")]
+    maxbytes: Option<String>,
+
+    /// Add this from one size to the next
+    #[arg(short = 'i', long, value_name = "SIZE", default_value = "1M")]
+    stepbytes: String,
+
+    /// Multiply by this instead
+    #[arg(short = 'f', long, value_name = "FACTOR")]
+    stepfactor: Option<f64>,
+
+    /// float, half, bfloat16, int32, f32, ...; a list with commas; or all
+    #[arg(short = 'd', long, value_name = "DTYPE", default_value = "float")]
+    datatype: String,
+
+    /// sum, prod, max, min, avg or mulsum; a list; or all
+    #[arg(short = 'o', long, value_name = "OP", default_value = "sum")]
+    op: String,
+
+    /// A rank, a list, or all
+    #[arg(short = 'r', long, value_name = "ROOT", default_value = "0")]
+    root: String,
+
+    /// Timed calls in a round
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 20)]
+    iters: u32,
+
+    /// Untimed calls before each round
+    #[arg(
+        short = 'w',
+        long = "warmup_iters",
+        alias = "warmup-iters",
+        value_name = "N",
+        default_value_t = 1
+    )]
+    warmup_iters: u32,
+
+    /// Rounds per size; the median is shown, and their spread is the noise
+    #[arg(long, value_name = "N", default_value_t = 5)]
+    rounds: u32,
+
+    /// 0 leaves the results unchecked
+    #[arg(short = 'c', long, value_name = "0|1", default_value_t = 1)]
+    check: u32,
+
+    /// 1 follows each call with a sync and a barrier
+    #[arg(short = 'z', long, value_name = "0|1", default_value_t = 0, value_parser = clap::value_parser!(u8).range(0..=1))]
+    blocking: u8,
+
+    /// Which time is shown: 0 rank 0's, 1 the ranks' mean, 2 the least, 3 the most
+    #[arg(short = 'a', long, value_name = "0|1|2|3", default_value = "1")]
+    average: String,
+
+    /// How long init or one call may take [default: $CCLKIT_TIMEOUT, else 5 minutes]
+    #[arg(short = 'T', long, value_name = "SECONDS")]
+    timeout: Option<String>,
+
+    /// Write the results as JSON
+    #[arg(short = 'J', long, alias = "output_file", value_name = "FILE", value_hint = FilePath)]
+    json: Option<PathBuf>,
+
+    /// Write a page that plots time and bandwidth by size
+    #[arg(long, value_name = "FILE", value_hint = FilePath)]
+    html: Option<PathBuf>,
+
+    /// Fail if slower than this earlier JSON, by more than the margin and the noise
+    #[arg(long, value_name = "FILE", value_hint = FilePath)]
+    baseline: Option<PathBuf>,
+
+    /// How much slower than the baseline is no regression
+    #[arg(long, value_name = "PERCENT", default_value = "10", requires = "baseline")]
+    margin: String,
+}
+
+impl Args {
+    pub(crate) fn run(self) -> Result<ExitCode> {
+        let (plan, margin) = (self.plan()?, self.margin()?);
+        let (json, html) =
+            (self.output(&self.json, &self.html)?, self.output(&self.html, &self.json)?);
+        let ((adaptor, options), mut config) = (self.adaptor.load()?, Config::from_env()?);
+        config.options = options;
+        if let Some(text) = &self.timeout {
+            config.timeout = parse_timeout(text).map_err(|error| error.context("--timeout"))?;
+        }
+        let sweep = Sweep::new(adaptor, config, &plan)?;
+        let baseline = self.baseline.map(|path| Baseline::read(&path, &sweep)).transpose()?;
+
+        output::print(sweep.report().header())?;
+        let report = sweep.run(|row| output::print(row))?;
+        output::print(report.footer())?;
+        json.map_or(Ok(()), |file| file.replace(report.json().as_bytes()))?;
+        html.map_or(Ok(()), |file| file.replace(report.html().as_bytes()))?;
+        let kept_pace =
+            baseline.map_or(Ok(true), |baseline| compare(&baseline, &report, margin))?;
+        Ok(ExitCode::from(u8::from(!(report.is_right() && kept_pace))))
+    }
+
+    fn plan(&self) -> Result<Plan> {
+        const DEFAULT_BYTES: usize = 32 << 20;
+        let size = |flag: &str, text: &str| parse_size(text).map_err(|error| error.context(flag));
+        let min = self.minbytes.as_deref().map(|text| size("-b", text)).transpose()?;
+        let max = self.maxbytes.as_deref().map(|text| size("-e", text)).transpose()?;
+        let step_bytes = size("-i", &self.stepbytes)?;
+        Ok(Plan {
+            method: Method {
+                benchmark: self.collective.parse()?,
+                ranks: self.ranks,
+                memory: self.memory.parse()?,
+                warmup: self.warmup_iters,
+                iterations: self.iters,
+                rounds: self.rounds,
+                check: self.check > 0,
+                blocking: self.blocking > 0,
+                average: self.average.parse()?,
+            },
+            min_bytes: min.unwrap_or(DEFAULT_BYTES.min(max.unwrap_or(DEFAULT_BYTES))),
+            max_bytes: max.unwrap_or(DEFAULT_BYTES.max(min.unwrap_or(DEFAULT_BYTES))),
+            step: self.stepfactor.map_or(Step::Bytes(step_bytes), Step::Factor),
+            dtypes: parse_dtypes(&self.datatype)?,
+            ops: parse_ops(&self.op)?,
+            // A number of ranks that is out of range gets an error of its own.
+            roots: parse_roots(&self.root, self.ranks.clamp(1, cclkit_launcher::MAX_RANKS))?,
+        })
+    }
+
+    fn margin(&self) -> Result<f64> {
+        let percent = self.margin.trim().trim_end_matches('%').trim().parse().ok();
+        percent.filter(|percent: &f64| percent.is_finite() && *percent >= 0.0).ok_or_else(|| {
+            Error::invalid_argument(format!("--margin {:?} is not a percentage", self.margin))
+                .with_help("give a number from 0 up, as in 10 or 2.5%")
+        })
+    }
+
+    /// The file at `path`, which may be neither the `other` output nor the baseline.
+    fn output(
+        &self,
+        path: &Option<PathBuf>,
+        other: &Option<PathBuf>,
+    ) -> Result<Option<OutputFile>> {
+        let Some(path) = path else { return Ok(None) };
+        let file = OutputFile::new(path)?;
+        other.iter().chain(&self.baseline).try_for_each(|other| file.spare(other))?;
+        Ok(Some(file))
+    }
+}
+
+fn compare(baseline: &Baseline, report: &Report, margin: f64) -> Result<bool> {
+    let (compared, slower) = baseline.compare(report, margin);
+    output::print(format_args!(
+        "# Baseline             : {} of {compared} timings are slower by over {margin}% and the noise",
+        slower.len()
+    ))?;
+    slower.iter().try_for_each(|regression| output::print(format_args!("#   {regression}")))?;
+    Ok(slower.is_empty())
+}
