@@ -3,6 +3,7 @@
 mod arguments;
 mod bench;
 mod completions;
+mod conform;
 mod new;
 mod output;
 mod run;
@@ -32,6 +33,7 @@ enum Command {
     New(new::Args),
     Run(run::Args),
     Bench(Box<bench::Args>),
+    Conform(conform::Args),
     Completions(completions::Args),
 }
 
@@ -42,6 +44,7 @@ impl Command {
             Self::New(args) => args.run(),
             Self::Run(args) => args.run(),
             Self::Bench(args) => args.run(),
+            Self::Conform(args) => args.run(),
             Self::Completions(args) => args.run(),
         }
     }
@@ -49,6 +52,7 @@ impl Command {
 
 fn main() -> ExitCode {
     // The suite starts this executable again as its ranks: they branch off here, before parsing.
+    cclkit_conformance::serve_if_rank();
 
     if let Some(status) = cclkit_bench::run_if_rank() {
         return status;

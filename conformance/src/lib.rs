@@ -1,3 +1,27 @@
 //! The conformance suite: it holds an adaptor to the rules of `docs/contract.md`.
+//!
+//! A vendor's crate runs it with [`test!`], and a program with a [`Suite`].
+//!
+//! The `suite` picks `cases` and hands them to the `supervisor`, which keeps one process per
+//! `rank`. A rank lays out each call as an `image`, whose right answers come from the `oracle`.
+//! `diagnosis` shrinks and groups what fails, for the [`report`].
 
+mod cases;
+mod diagnosis;
+mod fault;
+mod image;
+mod key;
+mod oracle;
+mod protocol;
+mod rank;
 pub mod report;
+mod rule;
+mod suite;
+mod supervisor;
+mod testing;
+
+pub use cases::{Level, MAX_RANKS};
+pub use rank::serve_if_rank;
+pub use suite::{Settings, Suite};
+#[doc(hidden)]
+pub use testing::run_as_test;

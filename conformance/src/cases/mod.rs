@@ -1,0 +1,149 @@
+//! The cases. Each is a pure function of its id and the seed.
+
+/// Declares an enum whose values each have a word in ids.
+macro_rules! worded {
+    (
+        $(#[$meta:meta])*
+        $type:ident { $($(#[$doc:meta])* $variant:ident = $word:literal,)+ }
+    ) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub(crate) enum $type {
+            $($(#[$doc])* $variant,)+
+        }
+
+        impl $type {
+            pub(crate) const ALL: &[Self] = &[$(Self::$variant),+];
+
+            pub(crate) fn word(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $word,)+
+                }
+            }
+
+            pub(crate) fn parse(word: &str) -> Option<Self> {
+                Self::ALL.iter().copied().find(|value| value.word() == word)
+            }
+        }
+
+        impl std::fmt::Display for $type {
+            fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                formatter.write_str(self.word())
+            }
+        }
+    };
+}
+
+mod level;
+mod operation;
+mod results;
+mod scenario;
+mod selection;
+#[cfg(test)]
+mod tests;
+mod traffic;
+
+use std::collections::HashSet;
+use std::fmt::{self, Display};
+
+use cclkit_adaptor::Call;
+
+pub use level::Level;
+pub(crate) use operation::{CALLS, Offset, Operation, Values, call_name};
+pub(crate) use scenario::{Kind, Scenario};
+pub(crate) use selection::select;
+pub(crate) use traffic::Traffic;
+
+use crate::fault::{Fault, Symptom};
+use crate::rule::Rule;
+
+/// The largest world size that the suite runs.
+pub const MAX_RANKS: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Case {
+    /// One call with a sync on either side, which tests its result alone.
+    Result(Operation),
+    Scenario(Scenario),
+}
+
+impl Case {
+    /// The level's cases, in the order in which they run: the simplest kinds first.
+    pub(crate) fn all(level: Level, world_sizes: &[usize]) -> Vec<Self> {
+        let mut cases = Vec::new();
+        for &ranks in world_sizes {
+            let operations = CALLS.iter().flat_map(|&call| results::cases(level, call, ranks));
+            cases.extend(operations.map(Self::Result));
+        }
+        for kinds in Kind::ALL.chunk_by(|a, b| a.stage() == b.stage()) {
+            for &ranks in world_sizes {
+                let scenarios = kinds.iter().flat_map(|kind| kind.scenarios(level, ranks));
+                cases.extend(scenarios.map(Self::Scenario));
+            }
+        }
+        let mut seen = HashSet::new();
+        cases.retain(|&case| seen.insert(case));
+        cases
+    }
+
+    pub(crate) fn parse(id: &str) -> Option<Self> {
+        Operation::parse(id).map(Self::Result).or_else(|| Scenario::parse(id).map(Self::Scenario))
+    }
+
+    pub(crate) fn ranks(&self) -> usize {
+        match self {
+            Self::Result(operation) => operation.ranks,
+            Self::Scenario(scenario) => scenario.ranks,
+        }
+    }
+
+    /// The first part of its id.
+    pub(crate) fn family(&self) -> &'static str {
+        match self {
+            Self::Result(operation) => call_name(operation.call),
+            Self::Scenario(scenario) => scenario.kind.family(),
+        }
+    }
+
+    /// The rule that it cites.
+    pub(crate) fn rule(&self) -> Rule {
+        match self {
+            Self::Result(operation) => operation.rule(),
+            Self::Scenario(scenario) => scenario.kind.rule(),
+        }
+    }
+
+    /// Whether it is among the cases of `rule`. Every results case watches some rules in passing.
+    pub(crate) fn tests(&self, rule: Rule) -> bool {
+        let Self::Result(operation) = self else { return self.rule() == rule };
+        match rule {
+            Rule::NoOverrun | Rule::InputKept | Rule::Claims | Rule::Finishes => true,
+            Rule::SameBits => operation.call == Call::AllReduce && !operation.is_exact(),
+            _ => rule == operation.rule() || rule == operation.result_rule(),
+        }
+    }
+
+    /// The rule that `fault` breaks, if it takes all of this case's conditions to bring it about.
+    pub(crate) fn rule_broken_by(&self, fault: &Fault) -> Rule {
+        match (self, fault.symptom, fault.rule) {
+            (.., Some(rule)) => rule,
+            (Self::Scenario(_), ..) | (_, Symptom::WrongOutput, _) => self.rule(),
+            (Self::Result(operation), Symptom::Hang, _) if operation.call == Call::Batch => {
+                Rule::Batch
+            }
+            _ if matches!(self.rule(), Rule::InPlace | Rule::Alignment | Rule::Large) => {
+                self.rule()
+            }
+            _ => Rule::Finishes,
+        }
+    }
+}
+
+impl Display for Case {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Result(operation) => operation.fmt(formatter),
+            Self::Scenario(scenario) => scenario.fmt(formatter),
+        }
+    }
+}

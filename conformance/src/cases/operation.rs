@@ -1,0 +1,220 @@
+//! One call on every rank, and its id.
+
+use std::fmt::{self, Display};
+
+use cclkit_adaptor::{Call, DType, Op};
+
+use super::Traffic;
+use crate::rule::Rule;
+
+/// The calls that carry data. `Send` stands for sends with their receives. Those that others are
+/// derived from come first, so that a run which stops at once names the cause.
+pub(crate) const CALLS: &[Call] = &[
+    Call::AllReduce,
+    Call::Send,
+    Call::Batch,
+    Call::Broadcast,
+    Call::Reduce,
+    Call::AllGather,
+    Call::ReduceScatter,
+    Call::AllToAll,
+    Call::AllToAllV,
+    Call::Gather,
+    Call::Scatter,
+];
+
+/// A call's name in ids.
+pub(crate) fn call_name(call: Call) -> &'static str {
+    if call == Call::Send { "send_recv" } else { call.name() }
+}
+
+worded! {
+    /// Which buffers start off a 256-byte boundary.
+    Offset {
+        Aligned = "none",
+        /// By an odd number of elements, which differs by rank and by buffer.
+        Mixed = "mixed",
+        Input = "input",
+        Output = "output",
+        /// By one element.
+        Both = "both",
+        LastRank = "last-rank",
+        Vector = "16-bytes",
+    }
+}
+
+worded! {
+    /// What a reduction is given.
+    Values {
+        /// No order of evaluation rounds.
+        Exact = "exact",
+        Rounding = "rounding",
+        /// NaN and infinities among finite values.
+        NotFinite = "not-finite",
+    }
+}
+
+/// The arguments of one call, for all ranks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Operation {
+    pub(crate) call: Call,
+    pub(crate) dtype: DType,
+    pub(crate) op: Op,
+    pub(crate) ranks: usize,
+    pub(crate) root: usize,
+    pub(crate) count: usize,
+    pub(crate) in_place: bool,
+    pub(crate) offset: Offset,
+    pub(crate) values: Values,
+    pub(crate) traffic: Traffic,
+}
+
+impl Operation {
+    /// The plainest form of `call`.
+    pub(crate) fn new(call: Call, dtype: DType, ranks: usize, count: usize) -> Self {
+        Self {
+            call,
+            dtype,
+            op: Op::Sum,
+            ranks,
+            root: 0,
+            count,
+            in_place: false,
+            offset: Offset::Aligned,
+            values: Values::Exact,
+            traffic: Traffic::of(call)[0],
+        }
+    }
+
+    /// The same, less the arguments that its call does not take.
+    pub(crate) fn legal(mut self) -> Self {
+        if !self.call.reduces() {
+            self.op = Op::Sum;
+        }
+        if !self.values_that_apply().contains(&self.values) {
+            self.values = Values::Exact;
+        }
+        self.root = if self.call.has_root() { self.root % self.ranks } else { 0 };
+        self.in_place &= Call::COLLECTIVES.contains(&self.call) && self.call != Call::AllToAll;
+        if !Traffic::of(self.call).contains(&self.traffic) {
+            self.traffic = Traffic::of(self.call)[0];
+        }
+        self
+    }
+
+    pub(crate) fn values_that_apply(&self) -> &'static [Values] {
+        match self.op {
+            _ if !self.call.reduces() || !self.dtype.is_float() => &[Values::Exact],
+            Op::Min | Op::Max => &[Values::Exact, Values::NotFinite],
+            Op::Prod | Op::PreMulSum => &[Values::Exact, Values::Rounding],
+            Op::Sum | Op::Avg => Values::ALL,
+        }
+    }
+
+    /// A plain send needs another rank.
+    pub(crate) fn is_possible(&self) -> bool {
+        self.call != Call::Send || self.ranks > 1
+    }
+
+    /// Whether exactly one bit pattern is right for the outputs.
+    pub(crate) fn is_exact(&self) -> bool {
+        let divides = self.op == Op::Avg && self.dtype.is_float() && !self.ranks.is_power_of_two();
+        self.values == Values::Exact && !divides
+    }
+
+    pub(crate) fn block_bytes(&self) -> usize {
+        self.count * self.dtype.size()
+    }
+
+    /// At least the bytes of all buffers on any one rank.
+    pub(crate) fn footprint(&self) -> usize {
+        let blocks = match self.call {
+            Call::AllReduce | Call::Reduce | Call::Broadcast => 2,
+            Call::Send | Call::Batch if self.traffic == Traffic::Ring => 2,
+            Call::Send | Call::Batch => 2 * self.ranks.max(5),
+            Call::AllToAll | Call::AllToAllV => 2 * self.ranks,
+            _ => self.ranks + 1,
+        };
+        self.block_bytes() * (blocks - usize::from(self.in_place))
+    }
+
+    /// The rule that defines its result.
+    pub(crate) fn result_rule(&self) -> Rule {
+        match (self.call, self.values, self.op) {
+            (Call::AllToAllV, ..) => Rule::AllToAllV,
+            (Call::Send, ..) => Rule::SendRecv,
+            (Call::Batch, ..) => Rule::Batch,
+            (call, ..) if !call.reduces() => Rule::Moves,
+            (_, Values::Rounding, _) => Rule::Precision,
+            (_, Values::NotFinite, _) => Rule::NotFinite,
+            (.., Op::Sum) => Rule::Sum,
+            (.., Op::Prod) => Rule::Prod,
+            (.., Op::Min | Op::Max) => Rule::MinMax,
+            (.., Op::Avg) => Rule::Avg,
+            (.., Op::PreMulSum) => Rule::PreMulSum,
+        }
+    }
+
+    /// The most particular rule that it tests.
+    pub(crate) fn rule(&self) -> Rule {
+        if self.footprint() > i32::MAX as usize {
+            Rule::Large
+        } else if self.in_place {
+            Rule::InPlace
+        } else if self.offset != Offset::Aligned {
+            Rule::Alignment
+        } else {
+            self.result_rule()
+        }
+    }
+
+    /// Reads an id, which must be spelt as [`Display`] spells it.
+    pub(crate) fn parse(id: &str) -> Option<Self> {
+        let mut parts = id.split('/');
+        let name = parts.next()?;
+        let call = *CALLS.iter().find(|&&call| call_name(call) == name)?;
+        let mut operation = Self::new(call, parts.next()?.parse().ok()?, 0, 0);
+        for part in parts {
+            match part.split_once('=') {
+                Some(("ranks", ranks)) => operation.ranks = ranks.parse().ok()?,
+                Some(("root", root)) => operation.root = root.parse().ok()?,
+                Some(("count", count)) => operation.count = count.parse().ok()?,
+                Some(("offset", word)) => operation.offset = Offset::parse(word)?,
+                Some(("values", word)) => operation.values = Values::parse(word)?,
+                Some(("traffic", word)) => operation.traffic = Traffic::parse(word)?,
+                None if part == "in-place" => operation.in_place = true,
+                _ => operation.op = part.parse().ok()?,
+            }
+        }
+        let fits = (1..=super::MAX_RANKS).contains(&operation.ranks) && operation.count < 1 << 40;
+        (fits && operation.is_possible() && operation.legal().to_string() == id)
+            .then_some(operation)
+    }
+}
+
+impl Display for Operation {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}/{}", call_name(self.call), self.dtype)?;
+        if self.call.reduces() {
+            write!(out, "/{}", self.op)?;
+        }
+        write!(out, "/ranks={}", self.ranks)?;
+        if self.call.has_root() {
+            write!(out, "/root={}", self.root)?;
+        }
+        write!(out, "/count={}", self.count)?;
+        if self.in_place {
+            write!(out, "/in-place")?;
+        }
+        if self.offset != Offset::Aligned {
+            write!(out, "/offset={}", self.offset)?;
+        }
+        if self.values != Values::Exact {
+            write!(out, "/values={}", self.values)?;
+        }
+        if self.traffic != Traffic::of(self.call)[0] {
+            write!(out, "/traffic={}", self.traffic)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,189 @@
+//! The cases on order, lifecycle and faults: their ids, and which of them each level holds.
+
+use std::fmt::{self, Display};
+
+use cclkit_adaptor::{Call, Feature};
+
+use super::{CALLS, Level, MAX_RANKS, call_name};
+use crate::rule::Rule;
+
+worded! {
+    /// What a scenario does. They run in this order.
+    Kind {
+        AfterEarlierWork = "order/after-earlier-work",
+        BeforeLaterWork = "order/before-later-work",
+        Reuse = "order/reuse",
+        Barrier = "order/barrier",
+        Chain = "order/chain",
+        Late = "order/late",
+        BatchMeetsPlain = "order/batch-meets-plain",
+        TwoStreams = "order/two-streams",
+        TwoCommunicators = "order/two-communicators",
+        ThreadsInTurn = "order/threads-in-turn",
+        ThreadsAtOnce = "order/threads-at-once",
+        Independent = "order/independent-transfers",
+        Release = "lifecycle/release",
+        SplitSame = "split/same",
+        SplitReversed = "split/reversed",
+        SplitUneven = "split/uneven",
+        SplitTies = "split/tied-keys",
+        SplitWide = "split/extreme-keys",
+        SplitLeftOut = "split/one-left-out",
+        SplitAlone = "split/each-alone",
+        SplitTwice = "split/twice",
+        Deterministic = "claim/deterministic",
+        HostMemory = "claim/host-memory",
+        Events = "claim/events",
+        AdoptStream = "claim/adopt-stream",
+        NeverBlocks = "claim/never-blocks",
+        NoSuchMemory = "fault/no-such-memory",
+        NoSuchDevice = "fault/no-such-device",
+        OtherDevice = "lifecycle/other-device",
+        StaleEnvironment = "lifecycle/stale-environment",
+        KilledPeer = "fault/killed-peer",
+        Abort = "fault/abort",
+        AbortBeside = "fault/abort-beside-another",
+        Program = "program/random",
+        ManyCalls = "order/many-calls",
+    }
+}
+
+impl Kind {
+    pub(crate) fn family(self) -> &'static str {
+        self.word().split('/').next().unwrap_or_default()
+    }
+
+    /// Every world size runs the kinds of one stage before any runs the next.
+    pub(super) fn stage(self) -> usize {
+        usize::from(matches!(self, Self::Program | Self::ManyCalls))
+    }
+
+    pub(crate) fn rule(self) -> Rule {
+        use Kind::*;
+        match self {
+            AfterEarlierWork => Rule::AfterEarlierWork,
+            BeforeLaterWork | Reuse => Rule::BeforeLaterWork,
+            Barrier => Rule::Barrier,
+            Chain | Late | Program => Rule::BackToBack,
+            BatchMeetsPlain => Rule::Batch,
+            TwoStreams => Rule::Streams,
+            TwoCommunicators => Rule::Communicators,
+            ThreadsInTurn | ThreadsAtOnce => Rule::Threads,
+            Independent => Rule::IndependentTransfers,
+            ManyCalls => Rule::ManyCalls,
+            OtherDevice | StaleEnvironment => Rule::Init,
+            Release => Rule::Release,
+            SplitSame | SplitReversed | SplitUneven | SplitTies | SplitWide | SplitLeftOut
+            | SplitAlone | SplitTwice => Rule::Split,
+            Deterministic => Rule::Deterministic,
+            HostMemory | Events | AdoptStream | NeverBlocks => Rule::Claims,
+            NoSuchMemory | NoSuchDevice => Rule::ErrorsSurface,
+            KilledPeer => Rule::DeadPeer,
+            Abort | AbortBeside => Rule::Abort,
+        }
+    }
+
+    /// The promise that every rank must have made for it to run.
+    pub(crate) fn needs(self) -> Option<Feature> {
+        Some(match self {
+            Self::ThreadsAtOnce => Feature::Threads,
+            Self::Independent => Feature::IndependentTransfers,
+            Self::Deterministic => Feature::Deterministic,
+            Self::HostMemory => Feature::HostMemory,
+            Self::Events => Feature::Events,
+            Self::AdoptStream => Feature::AdoptStream,
+            Self::NeverBlocks => Feature::NeverBlocks,
+            Self::KilledPeer | Self::Abort | Self::AbortBeside => Feature::Abort,
+            _ => return None,
+        })
+    }
+
+    /// What its number is called in ids.
+    fn label(self) -> Option<&'static str> {
+        match self {
+            Self::Barrier | Self::Late => Some("late"),
+            Self::KilledPeer | Self::Abort | Self::AbortBeside => Some("absent"),
+            Self::Chain | Self::Program | Self::TwoCommunicators => Some("number"),
+            _ => None,
+        }
+    }
+
+    /// Its scenarios on `ranks` ranks. Most of the variety goes to two and three ranks, which are
+    /// the cheapest.
+    pub(super) fn scenarios(self, level: Level, ranks: usize) -> Vec<Scenario> {
+        use Kind::*;
+        let one = |call, number| Scenario { kind: self, call, ranks, number };
+        let by_level = |counts: [usize; 3]| counts[level as usize];
+        let is_thorough = level == Level::Full || level == Level::Standard && ranks <= 3;
+        let calls = if is_thorough { CALLS } else { &CALLS[..2] };
+        let for_each = |calls: &[Call]| calls.iter().map(|&call| one(Some(call), 0)).collect();
+        let numbered = |count: usize| (0..count).map(|number| one(None, number)).collect();
+        let scenarios: Vec<_> = match self {
+            _ if level == Level::Quick && ranks != 2 + usize::from(self.family() == "split") => {
+                Vec::new()
+            }
+            AfterEarlierWork | BeforeLaterWork | Reuse => for_each(calls),
+            NoSuchMemory | NoSuchDevice => numbered(usize::from(ranks <= 2)),
+            SplitSame | Release if ranks == 1 => numbered(1),
+            _ if ranks == 1 => Vec::new(),
+            Barrier => numbered(ranks),
+            Late => (0..ranks)
+                .flat_map(|late| calls.iter().map(move |&call| one(Some(call), late)))
+                .filter(|scenario| is_thorough || scenario.call == Some(Call::AllReduce))
+                .collect(),
+            Chain => numbered(by_level([2, 6, 40])),
+            TwoCommunicators => numbered(4),
+            Program => numbered(by_level([2, 8, 200])),
+            Deterministic => for_each(&[Call::AllReduce, Call::Reduce, Call::ReduceScatter]),
+            NeverBlocks if ranks == 2 => for_each(calls),
+            KilledPeer | Abort if ranks == 2 || ranks == 3 || level == Level::Full => {
+                let calls =
+                    if level == Level::Full { CALLS } else { &CALLS[..by_level([1, 3, 0])] };
+                let absent = |(index, &call)| one(Some(call), (index + 1) % ranks);
+                calls.iter().enumerate().map(absent).collect()
+            }
+            AbortBeside if ranks == 2 => vec![one(Some(Call::AllReduce), 1)],
+            ManyCalls if level == Level::Full && ranks <= 3 => for_each(&CALLS[..5]),
+            ManyCalls if level == Level::Standard && ranks == 2 => for_each(&CALLS[..2]),
+            Release | OtherDevice | StaleEnvironment if ranks > 3 => Vec::new(),
+            NeverBlocks | KilledPeer | Abort | AbortBeside | ManyCalls => Vec::new(),
+            _ => numbered(1),
+        };
+        scenarios
+            .into_iter()
+            .filter(|scenario| ranks > 1 || scenario.call != Some(Call::Send))
+            .collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Scenario {
+    pub(crate) kind: Kind,
+    /// The call under test, for the kinds that have one.
+    pub(crate) call: Option<Call>,
+    pub(crate) ranks: usize,
+    /// The rank that is late or absent, or which of several it is.
+    pub(crate) number: usize,
+}
+
+impl Scenario {
+    /// Finds `id` among the scenarios of the full level.
+    pub(crate) fn parse(id: &str) -> Option<Self> {
+        let (second_slash, _) = id.match_indices('/').nth(1)?;
+        let kind = Kind::parse(&id[..second_slash])?;
+        let ranks = id.split('/').find_map(|part| part.strip_prefix("ranks="))?.parse().ok()?;
+        let known = (1..=MAX_RANKS).contains(&ranks).then(|| kind.scenarios(Level::Full, ranks))?;
+        known.into_iter().find(|scenario| scenario.to_string() == id)
+    }
+}
+
+impl Display for Scenario {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}", self.kind)?;
+        if let Some(call) = self.call {
+            write!(out, "/{}", call_name(call))?;
+        }
+        write!(out, "/ranks={}", self.ranks)?;
+        self.kind.label().map_or(Ok(()), |label| write!(out, "/{label}={}", self.number))
+    }
+}

@@ -1,0 +1,91 @@
+//! `--ranks`, `--filter` and `--skip`.
+
+use cclkit_adaptor::{Error, Result};
+use globset::{Glob, GlobMatcher};
+
+use super::{Case, Level, MAX_RANKS};
+use crate::rule::Rule;
+
+enum Pattern {
+    /// A whole id, which need not be among the level's.
+    Id(Case),
+    Rule(Rule),
+    /// It matches an id, or its first parts.
+    Glob(GlobMatcher),
+}
+
+impl Pattern {
+    fn new(typed: &str) -> Result<Self> {
+        let text = typed.trim().trim_end_matches('/').to_lowercase();
+        if let Some(case) = Case::parse(&text) {
+            return Ok(Self::Id(case));
+        }
+        let is_named = |rule: &&Rule| rule.to_string().eq_ignore_ascii_case(&text);
+        if let Some(&rule) = Rule::ALL.iter().find(is_named) {
+            return Ok(Self::Rule(rule));
+        }
+        let glob = Glob::new(&text).map_err(|cause| {
+            Error::invalid_argument(format!("the pattern {typed:?} is no glob: {}", cause.kind()))
+        })?;
+        Ok(Self::Glob(glob.compile_matcher()))
+    }
+
+    fn matches(&self, case: &Case) -> bool {
+        match self {
+            Self::Id(id) => id == case,
+            Self::Rule(rule) => case.tests(*rule),
+            Self::Glob(glob) => {
+                let id = case.to_string();
+                glob.is_match(&id)
+                    || id.match_indices('/').any(|(end, _)| glob.is_match(&id[..end]))
+            }
+        }
+    }
+}
+
+/// The cases to run, and their world sizes.
+pub(crate) fn select(
+    level: Level,
+    ranks: &[usize],
+    filters: &[String],
+    skips: &[String],
+) -> Result<(Vec<Case>, Vec<usize>)> {
+    if let Some(wrong) = ranks.iter().find(|ranks| !(1..=MAX_RANKS).contains(ranks)) {
+        return Err(Error::invalid_argument(format!("the suite cannot run {wrong} ranks"))
+            .with_help(format!("give world sizes from 1 to {MAX_RANKS}")));
+    }
+    let read = |typed: &[String]| typed.iter().map(|text| Pattern::new(text)).collect();
+    let (wanted, unwanted): (Result<Vec<_>>, Result<Vec<_>>) = (read(filters), read(skips));
+    let (wanted, unwanted) = (wanted?, unwanted?);
+
+    let mut world_sizes = if ranks.is_empty() { level.world_sizes() } else { ranks }.to_vec();
+    world_sizes.sort_unstable();
+    world_sizes.dedup();
+    let mut cases = Case::all(level, &world_sizes);
+    if !wanted.is_empty() {
+        cases.retain(|case| wanted.iter().any(|pattern| pattern.matches(case)));
+    }
+    for (pattern, typed) in wanted.iter().zip(filters) {
+        match pattern {
+            _ if cases.iter().any(|case| pattern.matches(case)) => {}
+            Pattern::Id(case) if ranks.is_empty() || ranks.contains(&case.ranks()) => {
+                cases.push(*case)
+            }
+            _ => {
+                let text = format!("the filter {typed:?} matches no case of the {level} level");
+                return Err(Error::invalid_argument(text).with_help(
+                    "ids look like all_reduce/bf16/sum/ranks=3/count=37/in-place; \
+                     try 'all_reduce/*', '*/bf16/*', a rule such as R7, or other --ranks",
+                ));
+            }
+        }
+    }
+    cases.retain(|case| !unwanted.iter().any(|pattern| pattern.matches(case)));
+    if cases.is_empty() {
+        return Err(Error::invalid_argument(format!("skipping {skips:?} leaves no case to run")));
+    }
+    let mut used: Vec<_> = cases.iter().map(Case::ranks).collect();
+    used.sort_unstable();
+    used.dedup();
+    Ok((cases, used))
+}

@@ -1,0 +1,87 @@
+//! Who sends how much to whom, in the calls that are made of messages.
+
+use cclkit_adaptor::Call;
+
+use crate::key::Key;
+
+worded! {
+    /// A pattern of messages.
+    Traffic {
+        /// Each rank sends to the next.
+        Ring = "ring",
+        /// Three messages to the next rank and two to the one before, all of different sizes.
+        Several = "several",
+        /// Each rank sends to every other.
+        AllPairs = "all-pairs",
+        /// A ring, and two messages to the rank itself.
+        ToSelf = "to-self",
+        /// A ring with empty messages around each real one.
+        WithEmpty = "with-empty",
+        /// Only the first and the last rank take part.
+        OnePair = "one-pair",
+        /// Blocks of any size up to the count, one after the other.
+        Packed = "packed",
+        /// Such blocks in reverse order, with gaps.
+        Scattered = "scattered",
+        /// Such blocks, but rank 0 sends nothing and the last rank receives nothing.
+        Idle = "idle-ranks",
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Message {
+    pub(crate) from: usize,
+    pub(crate) to: usize,
+    pub(crate) count: usize,
+}
+
+impl Traffic {
+    /// The patterns that `call` takes, its usual one first.
+    pub(crate) fn of(call: Call) -> &'static [Self] {
+        use Traffic::*;
+        match call {
+            Call::Send => &[Ring, Several, AllPairs, WithEmpty],
+            Call::Batch => &[Ring, Several, AllPairs, WithEmpty, ToSelf, OnePair],
+            Call::AllToAllV => &[Packed, Scattered, Idle],
+            _ => &[Ring],
+        }
+    }
+
+    /// All ranks' messages in one order. Ranks that follow it cannot deadlock, even if each send
+    /// waits for its receive.
+    pub(crate) fn messages(self, ranks: usize, count: usize, key: Key) -> Vec<Message> {
+        let sent_by = |from: usize| -> Vec<(usize, usize)> {
+            let (next, previous, last) =
+                ((from + 1) % ranks, (from + ranks - 1) % ranks, ranks - 1);
+            let uneven = |to: usize| match key.at(from).at(to) {
+                _ if self == Self::Idle && (from == 0 || to == last) => 0,
+                _ if to == next => count,
+                key if key.at(0).below(4) == 0 => 0,
+                key => key.below(count + 1),
+            };
+            match self {
+                Self::Ring => vec![(next, count)],
+                Self::Several => vec![
+                    (next, count),
+                    (previous, count / 2),
+                    (next, 1),
+                    (previous, count),
+                    (next, count / 3),
+                ],
+                Self::AllPairs => (1..ranks).map(|step| ((from + step) % ranks, count)).collect(),
+                Self::ToSelf => vec![(from, count), (next, count), (from, count / 2)],
+                Self::WithEmpty => vec![(next, 0), (next, count), (previous, 0)],
+                Self::OnePair if from == 0 || from == last => vec![(last - from, count)],
+                Self::OnePair => Vec::new(),
+                Self::Packed | Self::Scattered | Self::Idle => {
+                    (0..ranks).map(|to| (to, uneven(to))).collect()
+                }
+            }
+        };
+        (0..ranks)
+            .flat_map(|from| {
+                sent_by(from).into_iter().map(move |(to, count)| Message { from, to, count })
+            })
+            .collect()
+    }
+}

@@ -1,0 +1,110 @@
+//! Recognises well-known bugs from the wrong elements of a reduction.
+
+use cclkit_adaptor::{DType, Op};
+
+use super::float::Format;
+use super::{Expect, Reduction, decode, mask, widen};
+
+/// The shape of a bug that breaks the rule on precision, whatever the op.
+pub(crate) const NARROWER: &str = "reduced in a narrower type";
+
+/// One wrong element.
+pub(crate) struct Sample {
+    /// Each rank's input.
+    pub(crate) column: Vec<u64>,
+    /// What the output held before the call.
+    pub(crate) before: u64,
+    pub(crate) actual: u64,
+}
+
+/// The first known bug that explains every sample. `count` is the call's.
+pub(crate) fn recognise(right: &Reduction, count: usize, samples: &[Sample]) -> Option<String> {
+    let (dtype, op, ranks) = (right.dtype, right.op, right.factors.len());
+    let explains = |bug: &dyn Fn(&Sample) -> Expect| {
+        samples.iter().all(|sample| bug(sample).judge(dtype, sample.actual).is_some())
+    };
+    let with = |dtype, op| Reduction::new(dtype, op, right.factors.clone(), dtype.size() == 1);
+    let is_op = |op| explains(&|sample| with(dtype, op).of(&sample.column));
+    let sum = |sample: &Sample| with(dtype, Op::Sum).of(&sample.column).nominal(dtype);
+
+    let mut shapes: Vec<(String, bool)> = Vec::new();
+    let mut consider = |shape: &str, fits: bool| shapes.push((shape.to_owned(), fits));
+    if op == Op::Avg {
+        let divides_by = |divisor| explains(&|sample| divided(dtype, sum(sample), divisor));
+        let floored = |sample: &Sample| widen(dtype, sum(sample)).div_euclid(ranks as i128);
+        consider("the sum, not divided", is_op(Op::Sum));
+        consider("divided twice", divides_by(ranks * ranks));
+        consider("divided by the count, not by the ranks", divides_by(count));
+        consider("rounded down, not toward zero", explains(&|s| integer(dtype, floored(s))));
+    }
+    if op == Op::PreMulSum {
+        consider("the sum, without the factors", is_op(Op::Sum));
+    }
+    if let Some((twin, shape)) = twin(dtype) {
+        let as_twin = |sample: &Sample| {
+            with(twin, op).of(&sample.column).judge(twin, sample.actual).is_some()
+        };
+        consider(shape, samples.iter().all(as_twin));
+    }
+    for rank in (0..ranks).filter(|_| ranks > 1) {
+        let without = |sample: &Sample| {
+            let mut column = sample.column.clone();
+            column[rank] = match (op, Format::of(dtype)) {
+                (Op::Min | Op::Max, _) => column[(rank + 1) % ranks],
+                (Op::Prod, format) => format.map_or(1, |format| format.encode(1.0)),
+                _ => 0,
+            };
+            right.of(&column)
+        };
+        consider(&format!("rank {rank} is missing"), explains(&without));
+    }
+    for &other in [Op::Sum, Op::Prod, Op::Max, Op::Min].iter().filter(|&&other| other != op) {
+        consider(&format!("{other} in place of {op}"), is_op(other));
+    }
+    let onto_old = |sample: &Sample| {
+        let fold = if matches!(op, Op::Avg | Op::PreMulSum) { Op::Sum } else { op };
+        let column = [right.of(&sample.column).nominal(dtype), sample.before];
+        Reduction::new(dtype, fold, vec![0; ranks + 1], false).of(&column)
+    };
+    consider("combined with what the output held before", explains(&onto_old));
+    if dtype.is_float() {
+        let coarse = right.as_coarse_as(DType::BF16);
+        let is_close = explains(&|sample| coarse.of(&sample.column));
+        consider(NARROWER, dtype.size() >= 4 && samples.len() > 3 && is_close);
+    } else if op == Op::Sum {
+        let least = widen(dtype, mask(dtype) / 2 + 1).min(0);
+        let most = least + i128::from(mask(dtype));
+        let clamps = |sum: i128, &bits: &u64| (sum + widen(dtype, bits)).clamp(least, most);
+        let saturated = |sample: &Sample| integer(dtype, sample.column.iter().fold(0, clamps));
+        consider("saturates, and does not wrap", explains(&saturated));
+    }
+    shapes.into_iter().find_map(|(shape, fits)| fits.then_some(shape))
+}
+
+fn integer(dtype: DType, value: i128) -> Expect {
+    Expect::Bits(value as u64 & mask(dtype))
+}
+
+fn divided(dtype: DType, sum: u64, divisor: usize) -> Expect {
+    let Some(format) = Format::of(dtype) else {
+        return integer(dtype, widen(dtype, sum) / divisor as i128);
+    };
+    let value = decode(dtype, sum) / divisor as f64;
+    Expect::Near { value, residue: 0.0, bound: value.abs() * format.growth(4) }
+}
+
+/// The dtype of the same width that `dtype` is mistaken for.
+fn twin(dtype: DType) -> Option<(DType, &'static str)> {
+    let (signed, unsigned) = ("compared as signed", "treated as unsigned");
+    Some(match dtype {
+        DType::U8 => (DType::I8, signed),
+        DType::U32 => (DType::I32, signed),
+        DType::U64 => (DType::I64, signed),
+        DType::I8 => (DType::U8, unsigned),
+        DType::I32 => (DType::U32, unsigned),
+        DType::I64 => (DType::U64, unsigned),
+        DType::BF16 => (DType::F16, "bf16 taken for f16"),
+        DType::F16 => (DType::BF16, "f16 taken for bf16"),
+        DType::F8E4M3 | DType::F8E5M2 | DType::F32 | DType::F64 => return None,
+    })
+}

@@ -1,0 +1,130 @@
+//! What the supervisor and a rank say to each other. Both are the same executable, so the form is
+//! free to change.
+
+use std::io::{self, Read, Write};
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::fault::Fault;
+use crate::report::Route;
+
+/// Set for a process that is to be a rank. Its standard input is then a socket to the supervisor.
+pub(crate) const RANK_VARIABLE: &str = "_CCLKIT_SUITE_RANK";
+
+const LONGEST_FRAME: usize = 1 << 20;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Order {
+    Join(Setup),
+    /// Run the case with this id.
+    Run(String),
+    /// What each rank gave to [`Reply::Share`].
+    Shared(Vec<Vec<u8>>),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Setup {
+    pub(crate) adaptor: String,
+    pub(crate) options: Vec<(String, String)>,
+    pub(crate) rank: usize,
+    pub(crate) ranks: usize,
+    pub(crate) seed: u64,
+    pub(crate) strict: bool,
+    /// Whether each rank takes the device after its usual one.
+    pub(crate) shifts_device: bool,
+    /// How long the supervisor waits for progress.
+    pub(crate) patience: Duration,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Reply {
+    /// The rank has moved on, and is now doing this.
+    Doing(String),
+    Share(Vec<u8>),
+    /// The end of an order to join or to run.
+    Done(Outcome),
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Outcome {
+    pub(crate) verdict: Verdict,
+    pub(crate) route: Option<Route>,
+    pub(crate) evidence: Option<Evidence>,
+    /// The device's model, after an order to join.
+    pub(crate) device: Option<String>,
+    pub(crate) state: State,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) enum Verdict {
+    #[default]
+    Passed,
+    Skipped(String),
+    Failed(Fault),
+    /// Nothing can run: a library, a device or a setting is missing or wrong.
+    CannotRun(String),
+}
+
+/// What a rank can do after an order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum State {
+    #[default]
+    Ready,
+    /// It has played its part to the end, but takes no more orders.
+    Spent,
+    /// It gave up half way, so others may wait for it in vain.
+    Stopped,
+}
+
+/// What a results case gave, on one rank or on all, for comparison with a reference.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Evidence {
+    /// A digest of the inputs.
+    pub(crate) inputs: u64,
+    /// A digest of the outputs.
+    pub(crate) outputs: u64,
+    /// The largest error against the oracle, as a share of its bound.
+    pub(crate) error: f64,
+    /// Whether all correct libraries give the same `outputs`.
+    pub(crate) exact: bool,
+}
+
+/// Writes one frame: its length, then `message`.
+pub(crate) fn send(mut socket: impl Write, message: &impl Serialize) -> io::Result<()> {
+    let mut frame = postcard::to_extend(message, vec![0; 4]).map_err(io::Error::other)?;
+    let length = (frame.len() - 4) as u32;
+    frame[..4].copy_from_slice(&length.to_le_bytes());
+    socket.write_all(&frame)
+}
+
+/// Bytes that have arrived, and are not yet a whole frame.
+#[derive(Default)]
+pub(crate) struct Inbox(Vec<u8>);
+
+impl Inbox {
+    /// Reads once. The end of the stream is an error.
+    pub(crate) fn fill(&mut self, mut socket: impl Read) -> io::Result<()> {
+        let mut bytes = [0; 4096];
+        match socket.read(&mut bytes) {
+            Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
+            Ok(length) => self.0.extend_from_slice(&bytes[..length]),
+            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+            Err(cause) => return Err(cause),
+        }
+        Ok(())
+    }
+
+    pub(crate) fn take<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
+        let Some((&length, rest)) = self.0.split_first_chunk() else { return Ok(None) };
+        let length = u32::from_le_bytes(length) as usize;
+        if length > LONGEST_FRAME {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        let Some(frame) = rest.get(..length) else { return Ok(None) };
+        let message = postcard::from_bytes(frame).map_err(io::Error::other)?;
+        self.0.drain(..4 + length);
+        Ok(Some(message))
+    }
+}

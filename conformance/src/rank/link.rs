@@ -1,0 +1,164 @@
+//! A rank's connection to its supervisor, and so to the other ranks apart from the adaptor.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use cclkit::{Error, ErrorKind};
+use parking_lot::Mutex;
+
+use crate::cases::Operation;
+use crate::fault::{Fault, Symptom};
+use crate::protocol::{self, Inbox, Order, Outcome, Reply, State, Verdict};
+use crate::report::Route;
+use crate::rule::Rule;
+
+const HEARTBEAT: Duration = Duration::from_millis(100);
+
+/// A plugin's error may be of any length; a report has room for this many bytes of it.
+const LONGEST_ERROR: usize = 4000;
+
+pub(super) struct Link {
+    socket: UnixStream,
+    inbox: Mutex<Inbox>,
+    writing: Mutex<()>,
+    state: Mutex<Notes>,
+}
+
+/// What is known of the current order so far.
+#[derive(Default)]
+struct Notes {
+    rank: usize,
+    doing: &'static str,
+    operation: Option<Operation>,
+    is_news: bool,
+    route: Option<Route>,
+    fault: Option<Fault>,
+}
+
+impl Notes {
+    fn activity(&self) -> String {
+        match self.operation {
+            Some(operation) => format!("{} {operation}", self.doing),
+            None => self.doing.to_owned(),
+        }
+    }
+}
+
+impl Link {
+    /// Takes over standard input, and from then on tells the supervisor whenever the rank moves.
+    pub(super) fn open() -> io::Result<&'static Self> {
+        let socket = io::stdin().as_fd().try_clone_to_owned()?.into();
+        rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
+        let (inbox, writing, state) = Default::default();
+        let link: &Self = Box::leak(Box::new(Self { socket, inbox, writing, state }));
+        std::thread::Builder::new().name("heartbeat".into()).spawn(|| link.beat())?;
+        Ok(link)
+    }
+
+    fn beat(&self) {
+        loop {
+            std::thread::sleep(HEARTBEAT);
+            let mut notes = self.state.lock();
+            if std::mem::take(&mut notes.is_news) {
+                self.say(&Reply::Doing(notes.activity()));
+            }
+        }
+    }
+
+    fn say(&self, reply: &Reply) {
+        let _writing = self.writing.lock();
+        // If the supervisor is gone, this process is being killed with it.
+        let _ = protocol::send(&self.socket, reply);
+    }
+
+    /// The next order, or `None` once there are no more.
+    pub(super) fn next_order(&self) -> Option<Order> {
+        let mut inbox = self.inbox.lock();
+        loop {
+            if let Some(order) = inbox.take().ok()? {
+                return Some(order);
+            }
+            inbox.fill(&self.socket).ok()?;
+        }
+    }
+
+    /// Every rank's `bytes`, once all have given theirs.
+    pub(super) fn share(&self, bytes: &[u8]) -> Vec<Vec<u8>> {
+        self.say(&Reply::Share(bytes.to_vec()));
+        match self.next_order() {
+            Some(Order::Shared(shares)) => shares,
+            _ => std::process::exit(1),
+        }
+    }
+
+    /// Waits for all ranks.
+    pub(super) fn meet(&self) {
+        self.share(&[]);
+    }
+
+    pub(super) fn set_rank(&self, rank: usize) {
+        self.state.lock().rank = rank;
+    }
+
+    /// Notes progress, and what to report if there is no more.
+    pub(super) fn doing(&self, doing: &'static str, operation: Option<Operation>) {
+        let mut notes = self.state.lock();
+        (notes.doing, notes.operation, notes.is_news) = (doing, operation, true);
+    }
+
+    /// The case's route is the worst of its calls'.
+    pub(super) fn note_route(&self, route: Route) {
+        let mut notes = self.state.lock();
+        notes.route = notes.route.max(Some(route));
+    }
+
+    /// Fails the case, which goes on to its end so that the ranks stay in step.
+    pub(super) fn note_fault(&self, fault: Fault) {
+        let mut notes = self.state.lock();
+        let rank = notes.rank;
+        notes.fault.get_or_insert_with(|| fault.at(format_args!("rank {rank}")));
+    }
+
+    pub(super) fn breach(&self, message: impl Into<String>) {
+        self.note_fault(Fault::new(Symptom::Breach, message));
+    }
+
+    /// Ends the order, with the fault and the route that were noted.
+    pub(super) fn finish(&self, mut outcome: Outcome) {
+        let mut notes = self.state.lock();
+        notes.is_news = false;
+        outcome.route = notes.route.take();
+        if let Some(fault) = notes.fault.take() {
+            outcome.verdict = Verdict::Failed(fault);
+        }
+        self.say(&Reply::Done(outcome));
+    }
+
+    /// Ends the order, and waits to be killed. Nothing is dropped: after a failure any drop may
+    /// block, or free memory that is still in use.
+    pub(super) fn retire(&self, verdict: Verdict, state: State) -> ! {
+        self.finish(Outcome { verdict, state, ..Outcome::default() });
+        loop {
+            std::thread::park();
+        }
+    }
+
+    /// The value, or else the end of the case.
+    pub(super) fn must<T>(&self, result: cclkit::Result<T>) -> T {
+        result.unwrap_or_else(|error| self.give_up(&error))
+    }
+
+    pub(super) fn give_up(&self, error: &Error) -> ! {
+        let is_echo = matches!(error.kind(), ErrorKind::Remote);
+        let mut text = error.to_string();
+        text.truncate(text.floor_char_boundary(LONGEST_ERROR));
+        let message = format!("{}: {text}", self.state.lock().activity());
+        let mut fault = Fault::new(if is_echo { Symptom::Echo } else { Symptom::Error }, message);
+        // Only what the capabilities declare is ever called.
+        fault.rule = (error.kind() == ErrorKind::Unsupported).then_some(Rule::Claims);
+        self.note_fault(fault);
+        self.retire(Verdict::Passed, State::Stopped)
+    }
+}

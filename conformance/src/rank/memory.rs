@@ -1,0 +1,236 @@
+//! Images in real memory, and the calls on them. All of the suite's raw pointers are here.
+//!
+//! Callers keep to one discipline: they sync every stream that they used before they fill, check
+//! or drop what it touches. A failed call or sync ends the rank without dropping anything.
+
+use std::ffi::c_void;
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use cclkit::{
+    AllToAllV, Call, Collective, Communicator, CopyKind, Device, Direction, Memcpy, Memory, Op,
+    Result, Scalar, Stream, Transfer,
+};
+
+use crate::image::{ALIGNMENT, Checked, Image, Placed};
+
+/// Fresh pages are slow, so an arena grows in a few large steps.
+const CAPACITIES: [usize; 3] = [4 << 20, 20 << 20, 80 << 20];
+
+/// Device memory that lasts from case to case, and its mirror on the host.
+#[derive(Default)]
+pub(super) struct Arena {
+    device: Option<Memory>,
+    host: Vec<u8>,
+}
+
+impl Arena {
+    /// Gives each image a place of its own.
+    pub(super) fn place(&mut self, device: &Device, images: Vec<Image>) -> Result<Vec<Staged<'_>>> {
+        let needed = ALIGNMENT + images.iter().map(|image| image.bytes).sum::<usize>();
+        let memory = match self.device.take().filter(|memory| memory.bytes() >= needed) {
+            Some(memory) => memory,
+            None => {
+                let capacity =
+                    CAPACITIES.into_iter().find(|&bytes| bytes >= needed).unwrap_or(needed);
+                let memory = device.alloc(capacity)?;
+                self.host = vec![0; capacity];
+                memory
+            }
+        };
+        let aligned = |start: *mut u8| start.wrapping_add(start.addr().wrapping_neg() % ALIGNMENT);
+        let mut on_device = aligned(self.device.insert(memory).as_ptr().cast());
+        let mut on_host = aligned(self.host.as_mut_ptr());
+        let place = |image: Image| {
+            let (device, host) = (on_device, on_host);
+            (on_device, on_host) =
+                (device.wrapping_add(image.bytes), host.wrapping_add(image.bytes));
+            Staged { image, device, host, arena: PhantomData }
+        };
+        Ok(images.into_iter().map(place).collect())
+    }
+}
+
+/// An image's place on the device and on the host.
+pub(super) struct Staged<'arena> {
+    pub(super) image: Image,
+    device: *mut u8,
+    host: *mut u8,
+    arena: PhantomData<&'arena mut Arena>,
+}
+
+// SAFETY: the pointers are into an arena, which any thread may use under the module's discipline.
+unsafe impl Sync for Staged<'_> {}
+
+impl Staged<'_> {
+    /// Does without the mirror. Only for a device that declares `HostMemory`.
+    pub(super) fn keep_on_device(&mut self) {
+        self.host = self.device;
+    }
+
+    /// Does without device memory. Only for a device that declares `HostMemory`.
+    pub(super) fn keep_on_host(&mut self) {
+        self.device = self.host;
+    }
+
+    /// Moves all of `staged`, which are one arena's, to the same place on the device.
+    pub(super) fn overlay(staged: &mut [Self]) {
+        let Some(first) = staged.first().map(|first| first.device) else { return };
+        staged.iter_mut().for_each(|staged| staged.device = first);
+    }
+
+    pub(super) fn fill(&self) {
+        // SAFETY: the arena holds these bytes, and by the module's discipline nothing else uses them.
+        self.image.fill(unsafe { std::slice::from_raw_parts_mut(self.host, self.image.bytes) });
+    }
+
+    pub(super) fn check(&self) -> Checked {
+        // SAFETY: as in `fill`.
+        self.image.check(unsafe { std::slice::from_raw_parts(self.host, self.image.bytes) })
+    }
+
+    pub(super) fn upload(&self, stream: &Stream) -> Result<()> {
+        self.copy(CopyKind::ToDevice, self.device, self.host, stream)
+    }
+
+    pub(super) fn download(&self, stream: &Stream) -> Result<()> {
+        self.copy(CopyKind::ToHost, self.host, self.device, stream)
+    }
+
+    /// Overwrites this with `source`, on the device.
+    pub(super) fn copy_from(&self, source: &Self, stream: &Stream) -> Result<()> {
+        assert!(source.image.bytes >= self.image.bytes, "the source covers the image");
+        self.copy(CopyKind::OnDevice, self.device, source.device, stream)
+    }
+
+    fn copy(&self, kind: CopyKind, to: *mut u8, from: *mut u8, stream: &Stream) -> Result<()> {
+        if to == from {
+            return Ok(());
+        }
+        // SAFETY: both hold the image's bytes, and stay until the stream has been synced.
+        unsafe { stream.copy(Memcpy::new(kind, to.cast(), from.cast(), self.image.bytes)) }
+    }
+
+    /// Makes this rank's part of the operation.
+    pub(super) fn call(&self, comm: &Communicator, stream: &Stream) -> Result<()> {
+        let operation = &self.image.operation;
+        match operation.call {
+            Call::Send => self.transfer_singly(comm, stream),
+            Call::Batch => {
+                let transfers: Vec<_> =
+                    self.image.transfers.iter().map(|it| self.whole(it)).collect();
+                // SAFETY: the image holds each message.
+                unsafe { comm.raw().batch(&transfers, stream) }
+            }
+            Call::AllToAllV => self.all_to_all_v(comm, stream),
+            _ => self.collective(0..operation.count, comm, stream),
+        }
+    }
+
+    /// Makes one call for each of `elements`, of a ring or of a collective with single blocks.
+    pub(super) fn call_singly(
+        &self,
+        elements: Range<usize>,
+        comm: &Communicator,
+        stream: &Stream,
+    ) -> Result<()> {
+        let Image { operation, transfers, .. } = &self.image;
+        assert!(
+            elements.end <= operation.count
+                && transfers.iter().all(|it| it.count == operation.count)
+        );
+        let piece = |placed: &Placed, index: usize| {
+            self.whole(&Placed {
+                start: placed.start + index * operation.dtype.size(),
+                count: 1,
+                ..*placed
+            })
+        };
+        match operation.call {
+            Call::Send => self.in_order().into_iter().try_for_each(|placed| {
+                // SAFETY: the image holds each message, and the piece lies within one.
+                elements.clone().try_for_each(|index| unsafe {
+                    comm.raw().transfer(&piece(placed, index), stream)
+                })
+            }),
+            Call::Batch => elements.into_iter().try_for_each(|index| {
+                let pieces: Vec<_> = transfers.iter().map(|placed| piece(placed, index)).collect();
+                // SAFETY: as above.
+                unsafe { comm.raw().batch(&pieces, stream) }
+            }),
+            _ => elements
+                .into_iter()
+                .try_for_each(|index| self.collective(index..index + 1, comm, stream)),
+        }
+    }
+
+    /// Makes plain sends and receives, in the order that cannot deadlock.
+    pub(super) fn transfer_singly(&self, comm: &Communicator, stream: &Stream) -> Result<()> {
+        self.in_order().into_iter().try_for_each(|placed| self.transfer(placed, comm, stream))
+    }
+
+    /// Makes one of the image's own transfers.
+    pub(super) fn transfer(
+        &self,
+        placed: &Placed,
+        comm: &Communicator,
+        stream: &Stream,
+    ) -> Result<()> {
+        // SAFETY: the image holds each of its messages.
+        unsafe { comm.raw().transfer(&self.whole(placed), stream) }
+    }
+
+    fn in_order(&self) -> Vec<&Placed> {
+        let mut transfers: Vec<_> = self.image.transfers.iter().collect();
+        transfers.sort_by_key(|placed| placed.order);
+        transfers
+    }
+
+    fn whole(&self, placed: &Placed) -> Transfer {
+        let (buffer, dtype) = (self.at(Some(placed.start)), self.image.operation.dtype);
+        match placed.direction {
+            Direction::Send => Transfer::send(buffer, placed.count, dtype, placed.peer),
+            Direction::Recv => Transfer::recv(buffer, placed.count, dtype, placed.peer),
+        }
+    }
+
+    fn at(&self, start: Option<usize>) -> *mut c_void {
+        start.map_or(std::ptr::null_mut(), |start| self.device.wrapping_add(start).cast())
+    }
+
+    fn collective(
+        &self,
+        elements: Range<usize>,
+        comm: &Communicator,
+        stream: &Stream,
+    ) -> Result<()> {
+        let Image { operation, send, recv, .. } = &self.image;
+        let skipped = elements.start * operation.dtype.size();
+        let [send, recv] = [send, recv].map(|start| self.at(start.map(|start| start + skipped)));
+        let call = Collective::new(operation.call, send, recv, elements.len(), operation.dtype);
+        let call = match operation.op {
+            Op::PreMulSum => call.with_factor(Scalar::from_bits(self.image.factor())),
+            op => call.with_op(op),
+        };
+        // SAFETY: the image holds both buffers, and `elements` lies within their count.
+        unsafe { comm.raw().collective(&call.with_root(operation.root), stream) }
+    }
+
+    fn all_to_all_v(&self, comm: &Communicator, stream: &Stream) -> Result<()> {
+        let Image { operation, send, recv, transfers, .. } = &self.image;
+        let side = |direction, buffer: Option<usize>| {
+            let (mut counts, mut offsets) = (vec![0; operation.ranks], vec![0; operation.ranks]);
+            for placed in transfers.iter().filter(|placed| placed.direction == direction) {
+                counts[placed.peer] = placed.count;
+                offsets[placed.peer] =
+                    (placed.start - buffer.unwrap_or(0)) / operation.dtype.size();
+            }
+            (self.at(buffer), counts, offsets)
+        };
+        let (out, back) = (side(Direction::Send, *send), side(Direction::Recv, *recv));
+        let call =
+            AllToAllV::new((out.0, &out.1, &out.2), (back.0, &back.1, &back.2), operation.dtype);
+        // SAFETY: the image holds each block.
+        unsafe { comm.raw().all_to_all_v(&call, stream) }
+    }
+}

@@ -1,0 +1,57 @@
+//! The process of one rank: it joins the others, then runs the cases that it is told to.
+
+mod link;
+mod memory;
+mod rig;
+mod scenarios;
+
+use rustix::process::{Resource, Rlimit, Signal, set_parent_process_death_signal, setrlimit};
+
+use self::link::Link;
+use self::memory::Arena;
+use self::rig::{Rig, Skip};
+use crate::cases::Case;
+use crate::key::Key;
+use crate::protocol::{Order, Outcome, RANK_VARIABLE, Verdict};
+
+/// If the suite started this process as a rank, acts as one and exits. Otherwise does nothing.
+///
+/// A program that runs a [`Suite`](crate::Suite) calls this before anything else.
+pub fn serve_if_rank() {
+    if std::env::var_os(RANK_VARIABLE).is_none() {
+        return;
+    }
+    if let Err(cause) = serve() {
+        eprintln!("error: a rank of the suite could not start: {cause}");
+        std::process::exit(2);
+    }
+    std::process::exit(0);
+}
+
+fn serve() -> std::io::Result<()> {
+    set_parent_process_death_signal(Some(Signal::KILL))?;
+    // An adaptor that crashes may do so in thousands of cases.
+    setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
+    let link = Link::open()?;
+    let Some(Order::Join(setup)) = link.next_order() else { return Ok(()) };
+    let mut arena = Arena::default();
+    let rig = Rig::join(link, &setup);
+    link.finish(Outcome { device: link.must(rig.world.device().name()), ..Outcome::default() });
+
+    while let Some(Order::Run(id)) = link.next_order() {
+        let key = Key::of(setup.seed, &id);
+        let result = match Case::parse(&id).expect("the supervisor sends ids of cases") {
+            Case::Result(operation) => rig.run(&mut arena, operation, key).map(Some),
+            Case::Scenario(scenario) => {
+                scenarios::run(&rig, &mut arena, scenario, key).map(|()| None)
+            }
+        };
+        link.finish(match result {
+            Ok(evidence) => Outcome { evidence, ..Outcome::default() },
+            Err(Skip(reason)) => {
+                Outcome { verdict: Verdict::Skipped(reason), ..Outcome::default() }
+            }
+        });
+    }
+    Ok(())
+}

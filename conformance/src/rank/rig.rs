@@ -1,0 +1,221 @@
+//! What a rank holds from case to case, and the steps that cases are made of.
+
+use cclkit::{
+    Adaptor, Call, Communicator, Config, DType, Device, Error, ErrorKind, Feature, Op, Open,
+    Stream, UniqueId,
+};
+
+use super::link::Link;
+use super::memory::{Arena, Staged};
+use crate::cases::Operation;
+use crate::image::Image;
+use crate::key::Key;
+use crate::protocol::{Evidence, Setup, State, Verdict};
+use crate::report::Route;
+
+/// Why a case cannot run. Every rank comes to the same one.
+pub(super) struct Skip(pub(super) String);
+
+/// Above this, copies to and from a device that is the host's memory are left out.
+const MOST_COPIED: usize = 64 << 10;
+
+pub(super) struct Rig {
+    pub(super) link: &'static Link,
+    /// Before the stream, so that it is dropped first.
+    pub(super) world: Communicator,
+    pub(super) stream: Stream,
+    pub(super) rank: usize,
+    pub(super) ranks: usize,
+    strict: bool,
+}
+
+impl Rig {
+    pub(super) fn join(link: &'static Link, setup: &Setup) -> Self {
+        link.set_rank(setup.rank);
+        let refuse = |error: Error| -> ! {
+            let verdict = match error.kind() {
+                ErrorKind::Unavailable | ErrorKind::InvalidArgument => Verdict::CannotRun,
+                ErrorKind::Unsupported => Verdict::Skipped,
+                _ => link.give_up(&error),
+            };
+            link.retire(verdict(error.to_string()), State::Stopped)
+        };
+        link.doing("opening its device", None);
+        let (device, config) = open(setup).unwrap_or_else(|error| refuse(error));
+        let world = init(link, &device, (setup.rank, setup.ranks), &config)
+            .unwrap_or_else(|error| refuse(error));
+        link.doing("creating a stream", None);
+        let stream = link.must(device.create_stream());
+        Self { link, world, stream, rank: setup.rank, ranks: setup.ranks, strict: setup.strict }
+    }
+
+    /// Runs a results case.
+    pub(super) fn run(
+        &self,
+        arena: &mut Arena,
+        operation: Operation,
+        key: Key,
+    ) -> Result<Evidence, Skip> {
+        self.require(operation.call, operation.dtype, operation.op)?;
+        let [mut staged] = self.place_each(arena, [Image::new(operation, self.rank, key)]);
+        if staged.image.bytes > MOST_COPIED && self.has(Feature::HostMemory) {
+            staged.keep_on_device();
+        }
+        self.load([&staged]);
+        self.call(&staged, &self.world, &self.stream);
+        self.sync(&self.stream);
+        self.fetch([&staged]);
+        let checked = staged.check();
+        checked.fault.into_iter().for_each(|fault| self.link.note_fault(fault));
+        let (inputs, exact) = (staged.image.input_digest(), operation.is_exact());
+        Ok(Evidence { inputs, outputs: checked.digest, error: checked.error, exact })
+    }
+
+    pub(super) fn has(&self, feature: Feature) -> bool {
+        self.world.capabilities().has(feature)
+    }
+
+    pub(super) fn route(
+        comm: &Communicator,
+        call: Call,
+        dtype: DType,
+        op: Op,
+    ) -> Result<Route, Skip> {
+        match comm.route(call, dtype, op) {
+            Ok(cclkit::Route::Native) => Ok(Route::Native),
+            Ok(cclkit::Route::Derived) => Ok(Route::Derived),
+            Ok(cclkit::Route::Emulated) => Ok(Route::Emulated),
+            Err(error) => Err(Skip(error.message().to_owned())),
+        }
+    }
+
+    pub(super) fn allows(&self, route: Route) -> bool {
+        !self.strict || route != Route::Emulated
+    }
+
+    /// The route of a call that the case cannot do without.
+    pub(super) fn require(&self, call: Call, dtype: DType, op: Op) -> Result<Route, Skip> {
+        let route = Self::route(&self.world, call, dtype, op)?;
+        self.link.note_route(route);
+        let refusal = || Skip("emulated through host memory, which strict mode refuses".to_owned());
+        self.allows(route).then_some(route).ok_or_else(refusal)
+    }
+
+    pub(super) fn note_route(&self, comm: &Communicator, operation: &Operation) {
+        if let Ok(route) = Self::route(comm, operation.call, operation.dtype, operation.op) {
+            self.link.note_route(route);
+        }
+    }
+
+    /// Another communicator over all ranks.
+    pub(super) fn new_world(&self) -> Communicator {
+        self.link.must(init(
+            self.link,
+            self.world.device(),
+            (self.rank, self.ranks),
+            self.world.config(),
+        ))
+    }
+
+    pub(super) fn new_stream(&self) -> Stream {
+        self.link.doing("creating a stream", None);
+        self.link.must(self.world.device().create_stream())
+    }
+
+    pub(super) fn release(&self, comm: Communicator) {
+        self.link.doing("dropping a communicator", None);
+        drop(comm);
+    }
+
+    pub(super) fn place<'a>(&self, arena: &'a mut Arena, images: Vec<Image>) -> Vec<Staged<'a>> {
+        self.link.doing("allocating memory", None);
+        let is_large = images.iter().any(|image| image.bytes > 256 << 20);
+        arena.place(self.world.device(), images).unwrap_or_else(|error| {
+            if !is_large && error.kind() != ErrorKind::OutOfMemory {
+                self.link.give_up(&error);
+            }
+            let reason = format!("the device's memory cannot hold it: {error}");
+            self.link.retire(Verdict::Skipped(reason), State::Stopped)
+        })
+    }
+
+    pub(super) fn place_each<'a, const N: usize>(
+        &self,
+        arena: &'a mut Arena,
+        images: [Image; N],
+    ) -> [Staged<'a>; N] {
+        self.place(arena, images.into()).try_into().ok().expect("each image has a place")
+    }
+
+    /// Puts the images on the device, and waits for that.
+    pub(super) fn load<'a>(&self, staged: impl IntoIterator<Item = &'a Staged<'a>>) {
+        for staged in staged {
+            self.link.doing("copying in the inputs of", Some(staged.image.operation));
+            staged.fill();
+            self.link.must(staged.upload(&self.stream));
+        }
+        self.link.must(self.stream.sync());
+    }
+
+    pub(super) fn call(&self, staged: &Staged<'_>, comm: &Communicator, stream: &Stream) {
+        self.link.doing("in", Some(staged.image.operation));
+        self.link.must(staged.call(comm, stream));
+        self.link.doing("waiting for", Some(staged.image.operation));
+    }
+
+    pub(super) fn sync(&self, stream: &Stream) {
+        self.link.must(stream.sync());
+    }
+
+    /// Brings the images back to the host, and waits for that.
+    pub(super) fn fetch<'a>(&self, staged: impl IntoIterator<Item = &'a Staged<'a>>) {
+        for staged in staged {
+            self.link.doing("copying out the results of", Some(staged.image.operation));
+            self.link.must(staged.download(&self.stream));
+        }
+        self.link.must(self.stream.sync());
+    }
+
+    /// Checks the images of a scenario's calls, which are on the host. Whatever is wrong with one
+    /// breaks the scenario's rule, since results cases have tried such calls alone.
+    pub(super) fn verify<'a>(&self, staged: impl IntoIterator<Item = &'a Staged<'a>>) {
+        for (index, staged) in staged.into_iter().enumerate() {
+            if let Some(mut fault) = staged.check().fault {
+                (fault.rule, fault.shape) =
+                    (None, fault.shape.filter(|shape| shape == "never written"));
+                let operation = staged.image.operation;
+                self.link.note_fault(fault.at(format_args!("call {index} ({operation})")));
+            }
+        }
+    }
+}
+
+fn open(setup: &Setup) -> cclkit::Result<(Device, Config)> {
+    let adaptor = Adaptor::find(&setup.adaptor)?;
+    let mut config = Config::from_env()?;
+    config.options = setup.options.iter().map(|(key, value)| (&key[..], &value[..])).collect();
+    // The suite refuses emulation by itself, and the supervisor is the first to see a hang.
+    config.strict = false;
+    config.timeout = config.timeout.max(20 * setup.patience);
+
+    let devices = adaptor.device_count()?;
+    if setup.shifts_device && devices == Some(1) {
+        return Err(Error::unsupported("there is only one device"));
+    }
+    let shifted = setup.rank + usize::from(setup.shifts_device);
+    let mut request = Open::new(shifted % devices.unwrap_or(setup.ranks).max(1));
+    (request.options, request.job_rank) = (config.options.clone(), Some(setup.rank));
+    Ok((adaptor.open(&request)?, config))
+}
+
+fn init(
+    link: &Link,
+    device: &Device,
+    (rank, ranks): (usize, usize),
+    config: &Config,
+) -> cclkit::Result<Communicator> {
+    let ours = if rank == 0 { UniqueId::new()?.to_bytes().to_vec() } else { Vec::new() };
+    let id = UniqueId::from_bytes(&link.share(&ours)[0])?;
+    link.doing("in init", None);
+    Communicator::init(device, &id, rank, ranks, config)
+}

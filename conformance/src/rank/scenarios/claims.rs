@@ -1,0 +1,123 @@
+//! The promises that an adaptor may make.
+
+use cclkit::{DType, Op};
+
+use super::{COUNTS, Scene, pause};
+use crate::cases::{CALLS, Operation, Values};
+use crate::rank::memory::{Arena, Staged};
+use crate::rank::rig::{Rig, Skip};
+use crate::report::Route;
+
+impl Scene<'_> {
+    /// Sums that round are repeated, with the ranks arriving in other orders.
+    pub(super) fn deterministic(&self, arena: &mut Arena) {
+        let rig = self.rig;
+        for (round, (dtype, count)) in
+            [DType::F32, DType::BF16, DType::F32].into_iter().zip(COUNTS).enumerate()
+        {
+            if !Rig::route(&rig.world, self.call, dtype, Op::Sum)
+                .is_ok_and(|route| rig.allows(route))
+            {
+                continue;
+            }
+            let plain = Operation::new(self.call, dtype, rig.ranks, count + 60);
+            let image =
+                self.image_of(Operation { values: Values::Rounding, root: round, ..plain }, round);
+            let [staged] = rig.place_each(arena, [image]);
+            let digests: Vec<_> = (0..4)
+                .map(|turn| {
+                    rig.load([&staged]);
+                    rig.link.meet();
+                    pause(2 * ((rig.rank + turn) % rig.ranks.min(4)));
+                    rig.call(&staged, &rig.world, &rig.stream);
+                    rig.sync(&rig.stream);
+                    rig.fetch([&staged]);
+                    rig.verify([&staged]);
+                    staged.check().digest
+                })
+                .collect();
+            if digests.iter().any(|&digest| digest != digests[0]) {
+                let operation = staged.image.operation;
+                rig.link.breach(format!(
+                    "{operation} gave other bits when the ranks came in another order"
+                ));
+            }
+        }
+    }
+
+    /// Every call works on memory that did not come from `alloc`.
+    pub(super) fn host_memory(&self, arena: &mut Arena) {
+        let rig = self.rig;
+        for (round, count) in COUNTS.into_iter().enumerate() {
+            let mut staged = rig
+                .place(arena, CALLS.iter().map(|&call| self.image(call, count, round)).collect());
+            staged.iter_mut().for_each(Staged::keep_on_host);
+            rig.load(&staged);
+            staged.iter().for_each(|staged| rig.call(staged, &rig.world, &rig.stream));
+            rig.sync(&rig.stream);
+            rig.verify(&staged);
+        }
+    }
+
+    /// An event behind a slow call holds back another stream, and then the host.
+    pub(super) fn events(&self, arena: &mut Arena) {
+        let (rig, link) = (self.rig, self.rig.link);
+        let other = rig.new_stream();
+        for round in 0..4 {
+            let images = [self.image(self.call, COUNTS[1], round), self.ballast(), self.ballast()];
+            let [staged, from, to] = rig.place_each(arena, images);
+            rig.load([&staged]);
+            self.start_with_one_late(round / 2);
+            self.burden(&from, &to, &rig.stream);
+            rig.call(&staged, &rig.world, &rig.stream);
+            let event = link.must(rig.stream.record());
+            link.must(if round % 2 == 0 { other.wait_for(&event) } else { event.sync() });
+            link.must(staged.download(&other));
+            rig.sync(&other);
+            rig.sync(&rig.stream);
+            rig.verify([&staged]);
+        }
+    }
+
+    /// A stream and its adopted twin are one queue, and dropping the twin leaves it alone.
+    pub(super) fn adopt_stream(&self, arena: &mut Arena) {
+        let (rig, link) = (self.rig, self.rig.link);
+        for round in 0..3 {
+            link.doing("adopting a stream", None);
+            let handle = link.must(rig.stream.native_handle());
+            // SAFETY: the rig's stream outlives its communicator, and all else here.
+            let twin = link.must(unsafe { rig.world.device().adopt_stream(handle) });
+            let images = [self.image(self.call, COUNTS[1], round), self.ballast(), self.ballast()];
+            let [staged, from, to] = rig.place_each(arena, images);
+            staged.fill();
+            self.start_with_one_late(round);
+            self.burden(&from, &to, &rig.stream);
+            link.must(staged.upload(&rig.stream));
+            rig.call(&staged, &rig.world, if round < 2 { &twin } else { &rig.stream });
+            rig.fetch([&staged]);
+            rig.verify([&staged]);
+        }
+    }
+
+    /// Each rank in turn comes back from its call before the other makes its own.
+    pub(super) fn never_blocks(&self, arena: &mut Arena) -> Result<(), Skip> {
+        let rig = self.rig;
+        if rig.require(self.call, DType::F32, Op::Sum)? != Route::Native {
+            return Err(Skip("never_blocks speaks only of native calls".to_owned()));
+        }
+        for first in 0..rig.ranks {
+            let [staged] = rig.place_each(arena, [self.image(self.call, COUNTS[2], 0)]);
+            rig.load([&staged]);
+            for is_its_turn in [rig.rank == first, rig.rank != first] {
+                rig.link.meet();
+                if is_its_turn {
+                    rig.call(&staged, &rig.world, &rig.stream);
+                }
+            }
+            rig.sync(&rig.stream);
+            rig.fetch([&staged]);
+            rig.verify([&staged]);
+        }
+        Ok(())
+    }
+}

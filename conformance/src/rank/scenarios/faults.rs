@@ -1,0 +1,124 @@
+//! Dead peers, aborts, and requests that cannot be met.
+
+use cclkit::{Call, Communicator, Open, Stream};
+use rustix::process::{Signal, getpid, kill_process};
+
+use super::{COUNTS, Scene, pause};
+use crate::fault::{Fault, Symptom};
+use crate::protocol::{Outcome, State, Verdict};
+use crate::rank::memory::{Arena, Staged};
+use crate::rank::rig::Skip;
+use crate::rule::Rule;
+
+impl Scene<'_> {
+    pub(super) fn no_such_memory(&self, arena: &mut Arena) {
+        let rig = self.rig;
+        rig.link.doing("allocating more memory than any device has", None);
+        if let Ok(memory) = rig.world.device().alloc(1 << 60) {
+            std::mem::forget(memory);
+            rig.link.breach("alloc of 2^60 bytes reported success");
+        }
+        // The refusal leaves the device usable.
+        self.every_call(arena, &rig.world, self.key);
+    }
+
+    pub(super) fn no_such_device(&self) -> Result<(), Skip> {
+        let (link, adaptor) = (self.rig.link, self.rig.world.device().adaptor());
+        link.doing("opening a device that does not exist", None);
+        let count = link.must(adaptor.device_count());
+        let count =
+            count.ok_or_else(|| Skip("the adaptor does not count its devices".to_owned()))?;
+        let mut request = Open::new(count);
+        request.options = self.rig.world.config().options.clone();
+        request.job_rank = Some(self.rig.rank);
+        if adaptor.open(&request).is_ok() {
+            link.breach(format!(
+                "open of device {count} reported success, but there are only {count}"
+            ));
+        }
+        Ok(())
+    }
+
+    /// The call under test, then an all_reduce, which needs every rank. Both have run once.
+    fn doomed_calls<'a>(
+        &self,
+        arena: &'a mut Arena,
+        comm: &Communicator,
+        stream: &Stream,
+    ) -> [Staged<'a>; 2] {
+        let rig = self.rig;
+        let images = [self.call, Call::AllReduce].map(|call| self.image(call, COUNTS[2], 0));
+        let staged = rig.place_each(arena, images);
+        rig.load(&staged);
+        staged.iter().for_each(|staged| rig.call(staged, comm, stream));
+        rig.sync(stream);
+        rig.link.meet();
+        staged
+    }
+
+    /// Makes calls that the absent rank never joins.
+    fn expect_error(&self, staged: &[Staged<'_>; 2], comm: &Communicator, stream: &Stream) {
+        let outcome = staged.iter().try_for_each(|staged| staged.call(comm, stream));
+        if outcome.and_then(|()| stream.sync()).is_ok() {
+            let message = format!("an all_reduce reported success without rank {}", self.number);
+            self.rig
+                .link
+                .note_fault(Fault::new(Symptom::Breach, message).under(Rule::ErrorsSurface));
+        }
+    }
+
+    pub(super) fn killed_peer(&self, arena: &mut Arena) {
+        let (rig, link) = (self.rig, self.rig.link);
+        let staged = self.doomed_calls(arena, &rig.world, &rig.stream);
+        if rig.rank == self.number {
+            pause(20);
+            link.finish(Outcome { state: State::Spent, ..Outcome::default() });
+            kill_process(getpid(), Signal::KILL).expect("a process may kill itself");
+        }
+        link.doing("waiting for a killed peer in", Some(staged[0].image.operation));
+        self.expect_error(&staged, &rig.world, &rig.stream);
+        link.retire(Verdict::Passed, State::Spent);
+    }
+
+    /// Aborts a communicator whose call waits for an absent rank. The world must go on working,
+    /// even if a call of its own was waiting `beside` it.
+    pub(super) fn abort(&self, arena: &mut Arena, beside: bool) {
+        let (rig, link) = (self.rig, self.rig.link);
+        let (comm, stream, mut doomed_arena) =
+            (rig.new_world(), rig.new_stream(), Arena::default());
+        let doomed = self.doomed_calls(&mut doomed_arena, &comm, &stream);
+        let [bystander] = rig.place_each(arena, [self.image(Call::AllReduce, COUNTS[1], 1)]);
+        rig.load([&bystander]);
+        link.meet();
+        let go_on = || {
+            rig.call(&bystander, &rig.world, &rig.stream);
+            rig.sync(&rig.stream);
+        };
+        let is_present = rig.rank != self.number;
+        std::thread::scope(|scope| {
+            if is_present {
+                let stuck = scope.spawn(|| self.expect_error(&doomed, &comm, &stream));
+                pause(20);
+                if beside {
+                    scope.spawn(go_on);
+                    pause(20);
+                }
+                link.doing("in abort, while another thread is in", Some(doomed[0].image.operation));
+                link.must(comm.abort());
+                link.doing("waiting for the aborted", Some(doomed[0].image.operation));
+                if !beside {
+                    stuck.join().expect("a failure ends the rank without a panic");
+                }
+            }
+            link.meet();
+            if !(is_present && beside) {
+                go_on();
+            }
+        });
+        rig.fetch([&bystander]);
+        rig.verify([&bystander]);
+        link.must(comm.abort());
+        rig.release(comm);
+        link.retire(Verdict::Passed, State::Spent);
+    }
+}

@@ -1,0 +1,121 @@
+//! What a rank does in each scenario.
+//!
+//! A pause only makes a defect likelier to show. No verdict depends on how long anything takes.
+
+mod claims;
+mod faults;
+mod lifecycle;
+mod order;
+mod program;
+mod split;
+
+use std::time::Duration;
+
+use cclkit::{Call, DType, Op, Stream};
+
+use super::memory::{Arena, Staged};
+use super::rig::{Rig, Skip};
+use crate::cases::{CALLS, Kind, Operation, Scenario};
+use crate::image::Image;
+use crate::key::Key;
+
+/// Counts of f32 on either side of where libraries tend to change their protocol.
+const COUNTS: [usize; 3] = [5, 3001, 70_001];
+
+/// One scenario on one rank.
+struct Scene<'a> {
+    rig: &'a Rig,
+    /// The call under test; all_reduce where the scenario names none.
+    call: Call,
+    number: usize,
+    key: Key,
+}
+
+pub(super) fn run(rig: &Rig, arena: &mut Arena, scenario: Scenario, key: Key) -> Result<(), Skip> {
+    let Scenario { kind, call, number, .. } = scenario;
+    if let Some(feature) = kind.needs().filter(|&feature| !rig.has(feature)) {
+        return Err(Skip(format!("the adaptor does not declare {feature}")));
+    }
+    // Any scenario may fall back on these.
+    for &call in CALLS {
+        let route = Rig::route(&rig.world, call, DType::F32, Op::Sum)?;
+        if !rig.allows(route) {
+            rig.require(call, DType::F32, Op::Sum)?;
+        }
+    }
+    let scene = Scene { rig, call: call.unwrap_or(Call::AllReduce), number, key };
+    match kind {
+        Kind::AfterEarlierWork => scene.after_earlier_work(arena),
+        Kind::BeforeLaterWork => scene.before_later_work(arena),
+        Kind::Reuse => scene.reuse(arena),
+        Kind::Barrier => scene.barrier()?,
+        Kind::Chain => scene.chain(arena),
+        Kind::Late => scene.late(arena),
+        Kind::BatchMeetsPlain => scene.batch_meets_plain(arena)?,
+        Kind::TwoStreams => scene.two_streams(arena),
+        Kind::TwoCommunicators => scene.two_communicators(arena)?,
+        Kind::ThreadsInTurn => scene.threads_in_turn(arena),
+        Kind::ThreadsAtOnce => scene.threads_at_once(arena),
+        Kind::Independent => scene.independent_transfers(arena),
+        Kind::ManyCalls => scene.many_calls(arena),
+        Kind::Program => scene.random_program(arena),
+        // The supervisor has started the ranks differently.
+        Kind::OtherDevice | Kind::StaleEnvironment => scene.every_call(arena, &rig.world, key),
+        Kind::Release => scene.release(arena),
+        Kind::SplitSame
+        | Kind::SplitReversed
+        | Kind::SplitUneven
+        | Kind::SplitTies
+        | Kind::SplitWide
+        | Kind::SplitLeftOut
+        | Kind::SplitAlone
+        | Kind::SplitTwice => scene.split_and_call(arena, kind)?,
+        Kind::Deterministic => scene.deterministic(arena),
+        Kind::HostMemory => scene.host_memory(arena),
+        Kind::Events => scene.events(arena),
+        Kind::AdoptStream => scene.adopt_stream(arena),
+        Kind::NeverBlocks => scene.never_blocks(arena)?,
+        Kind::NoSuchMemory => scene.no_such_memory(arena),
+        Kind::NoSuchDevice => scene.no_such_device()?,
+        Kind::KilledPeer => scene.killed_peer(arena),
+        Kind::Abort => scene.abort(arena, false),
+        Kind::AbortBeside => scene.abort(arena, true),
+    }
+    Ok(())
+}
+
+impl Scene<'_> {
+    /// `call` on f32 among all ranks. `round` sets its root and its data.
+    fn image(&self, call: Call, count: usize, round: usize) -> Image {
+        let plain = Operation::new(call, DType::F32, self.rig.ranks, count);
+        self.image_of(Operation { root: round, ..plain }, round)
+    }
+
+    fn image_of(&self, operation: Operation, round: usize) -> Image {
+        self.rig.note_route(&self.rig.world, &operation);
+        Image::new(operation.legal(), self.rig.rank, self.key.at(round))
+    }
+
+    /// Holds back the rank whose turn it is, once all are ready.
+    fn start_with_one_late(&self, turn: usize) {
+        self.rig.link.meet();
+        if self.rig.rank == turn % self.rig.ranks {
+            pause(3);
+        }
+    }
+
+    /// A large block for [`burden`](Self::burden).
+    fn ballast(&self) -> Image {
+        let operation = Operation::new(Call::AllReduce, DType::F32, self.rig.ranks, 1 << 17);
+        Image::new(operation, self.rig.rank, self.key)
+    }
+
+    /// Keeps `stream` busy for a while with copies between two blocks of ballast.
+    fn burden(&self, from: &Staged<'_>, to: &Staged<'_>, stream: &Stream) {
+        (0..6).for_each(|_| self.rig.link.must(to.copy_from(from, stream)));
+    }
+}
+
+fn pause(milliseconds: usize) {
+    std::thread::sleep(Duration::from_millis(milliseconds as u64));
+}

@@ -1,0 +1,240 @@
+//! The order of calls and of other work on streams.
+
+use cclkit::{Call, DType, Direction, Op};
+use rustix::time::{ClockId, clock_gettime};
+
+use super::{COUNTS, Scene, pause};
+use crate::cases::{Operation, Traffic};
+use crate::image::Image;
+use crate::rank::memory::{Arena, Staged};
+use crate::rank::rig::Skip;
+use crate::report::Route;
+
+/// More than a 16-bit counter holds.
+const MANY: usize = 66_000;
+
+impl Scene<'_> {
+    /// Other data, enough to cover `image`.
+    fn decoy(&self, image: &Image, round: usize) -> Image {
+        let count = image.bytes.div_ceil(DType::F32.size());
+        let operation = Operation::new(Call::AllReduce, DType::F32, self.rig.ranks, count);
+        Image::new(
+            Operation { in_place: true, ..operation },
+            self.rig.rank,
+            self.key.at(round).at(1),
+        )
+    }
+
+    /// The inputs arrive by a copy that is queued behind a call with a late peer, and behind ballast.
+    pub(super) fn after_earlier_work(&self, arena: &mut Arena) {
+        let (rig, stream) = (self.rig, &self.rig.stream);
+        for (round, count) in COUNTS.into_iter().enumerate() {
+            let image = || self.image(self.call, count, round);
+            let gate = self.image(Call::AllReduce, 1, round);
+            let images = [
+                image(),
+                image(),
+                self.decoy(&image(), round),
+                gate,
+                self.ballast(),
+                self.ballast(),
+            ];
+            let [work, inputs, decoy, gate, from, to] = rig.place_each(arena, images);
+            rig.load([&inputs, &decoy, &gate]);
+            rig.link.must(work.copy_from(&decoy, stream));
+            rig.sync(stream);
+
+            self.start_with_one_late(round);
+            rig.call(&gate, &rig.world, stream);
+            self.burden(&from, &to, stream);
+            rig.link.must(work.copy_from(&inputs, stream));
+            rig.call(&work, &rig.world, stream);
+            rig.sync(stream);
+            rig.fetch([&work]);
+            rig.verify([&work]);
+        }
+    }
+
+    /// Right behind a call with a late peer, its buffers are copied away and overwritten.
+    pub(super) fn before_later_work(&self, arena: &mut Arena) {
+        let (rig, stream) = (self.rig, &self.rig.stream);
+        for (round, count) in COUNTS.into_iter().cycle().take(2 * COUNTS.len()).enumerate() {
+            let image = || self.image(self.call, count, round / 2);
+            let [work, copy, decoy] =
+                rig.place_each(arena, [image(), image(), self.decoy(&image(), round)]);
+            rig.load([&work, &decoy]);
+
+            self.start_with_one_late(round);
+            rig.call(&work, &rig.world, stream);
+            rig.link.must(copy.copy_from(&work, stream));
+            rig.link.must(work.copy_from(&decoy, stream));
+            rig.sync(stream);
+            rig.fetch([&copy]);
+            rig.verify([&copy]);
+        }
+    }
+
+    /// Many calls use the same device memory, with only copies between them.
+    pub(super) fn reuse(&self, arena: &mut Arena) {
+        let (rig, stream) = (self.rig, &self.rig.stream);
+        let image = |round: usize| self.image(self.call, COUNTS[round / 4], round);
+        let mut staged = rig.place(arena, (0..4 * COUNTS.len()).map(image).collect());
+        Staged::overlay(&mut staged);
+        staged.iter().for_each(Staged::fill);
+        for (round, staged) in staged.iter().enumerate() {
+            if round % 2 == 0 && round / 2 % rig.ranks == rig.rank {
+                pause(1);
+            }
+            rig.link.must(staged.upload(stream));
+            rig.call(staged, &rig.world, stream);
+            rig.link.must(staged.download(stream));
+        }
+        rig.sync(stream);
+        rig.verify(&staged);
+    }
+
+    /// The ranks are on one machine, so they share a clock.
+    pub(super) fn barrier(&self) -> Result<(), Skip> {
+        let (rig, late) = (self.rig, self.number);
+        rig.require(Call::Barrier, DType::U8, Op::Sum)?;
+        let now = || {
+            let time = clock_gettime(ClockId::Monotonic);
+            time.tv_sec * 1_000_000_000 + time.tv_nsec
+        };
+        for earlier_barriers in 0..3 {
+            rig.link.meet();
+            rig.link.doing("in a barrier", None);
+            (0..earlier_barriers).for_each(|_| rig.link.must(rig.world.barrier(&rig.stream)));
+            if rig.rank == late {
+                pause(10);
+            }
+            let entered = now();
+            rig.link.must(rig.world.barrier(&rig.stream));
+            rig.sync(&rig.stream);
+            let left = now();
+            let entries = rig.link.share(&entered.to_le_bytes());
+            let is_later = |entry: &Vec<u8>| {
+                entry.first_chunk().is_some_and(|&at| i64::from_le_bytes(at) > left)
+            };
+            if let Some(rank) = entries.iter().position(is_later) {
+                rig.link.breach(format!("left the barrier before rank {rank} had reached it"));
+            }
+        }
+        Ok(())
+    }
+
+    /// One rank is late for each call of a new communicator, the very first included.
+    pub(super) fn late(&self, arena: &mut Arena) {
+        let rig = self.rig;
+        let counts = [COUNTS[1], COUNTS[0], COUNTS[2], COUNTS[0], COUNTS[1], COUNTS[1]];
+        let image = |(round, count)| self.image(self.call, count, round);
+        let staged = rig.place(arena, counts.into_iter().enumerate().map(image).collect());
+        rig.load(&staged);
+        let comm = rig.new_world();
+        for (round, staged) in staged.iter().enumerate() {
+            if rig.rank == self.number {
+                pause(if round == 0 { 5 } else { 1 });
+            }
+            rig.call(staged, &comm, &rig.stream);
+        }
+        rig.sync(&rig.stream);
+        rig.fetch(&staged);
+        rig.verify(&staged);
+        rig.release(comm);
+    }
+
+    /// Every other rank makes plain sends and receives, and the rest a batch.
+    pub(super) fn batch_meets_plain(&self, arena: &mut Arena) -> Result<(), Skip> {
+        let rig = self.rig;
+        if rig.require(Call::Batch, DType::F32, Op::Sum)? != Route::Native {
+            return Err(Skip("a derived batch need only match other batches".to_owned()));
+        }
+        for (round, count) in COUNTS.into_iter().enumerate() {
+            let batch = Operation::new(Call::Batch, DType::F32, rig.ranks, count);
+            let image = self.image_of(Operation { traffic: Traffic::AllPairs, ..batch }, round);
+            let [staged] = rig.place_each(arena, [image]);
+            rig.load([&staged]);
+            if (rig.rank + round) % 2 == 0 {
+                rig.call(&staged, &rig.world, &rig.stream);
+            } else {
+                rig.link.doing("in the plain transfers that match", Some(staged.image.operation));
+                rig.link.must(staged.transfer_singly(&rig.world, &rig.stream));
+            }
+            rig.sync(&rig.stream);
+            rig.fetch([&staged]);
+            rig.verify([&staged]);
+        }
+        Ok(())
+    }
+
+    /// Calls alternate between two streams, and the first is slow on each rank in turn.
+    pub(super) fn two_streams(&self, arena: &mut Arena) {
+        let rig = self.rig;
+        let streams = [rig.stream.clone(), rig.new_stream()];
+        let calls = [Call::AllReduce, Call::AllGather, Call::Batch];
+        let image = |round: usize| self.image(calls[round / 4], COUNTS[round / 2 % 2], round);
+        let images = (0..2).map(|_| self.ballast()).chain((0..4 * calls.len()).map(image));
+        let staged = rig.place(arena, images.collect());
+        let (ballast, staged) = staged.split_at(2);
+        rig.load(staged);
+        rig.link.meet();
+        for (round, staged) in staged.iter().enumerate() {
+            let lane = round % 2;
+            if lane == 0 && round / 2 % rig.ranks == rig.rank {
+                self.burden(&ballast[0], &ballast[1], &streams[lane]);
+            }
+            rig.call(staged, &rig.world, &streams[lane]);
+        }
+        streams.iter().for_each(|stream| rig.sync(stream));
+        rig.fetch(staged);
+        rig.verify(staged);
+    }
+
+    /// Half of a ring waits on a thread of its own, and the other half starts only after a
+    /// collective has finished.
+    pub(super) fn independent_transfers(&self, arena: &mut Arena) {
+        let rig = self.rig;
+        let side = rig.new_stream();
+        for (round, early) in [Direction::Recv, Direction::Send].into_iter().enumerate() {
+            let images =
+                [self.image(Call::Send, 600_001, round), self.image(Call::AllReduce, 3001, round)];
+            let [ring, collective] = rig.place_each(arena, images);
+            rig.load([&ring, &collective]);
+            let transfer = |is_early: bool, stream| {
+                for placed in
+                    ring.image.transfers.iter().filter(|it| (it.direction == early) == is_early)
+                {
+                    rig.link.must(ring.transfer(placed, &rig.world, stream));
+                }
+                rig.sync(stream);
+            };
+            std::thread::scope(|scope| {
+                scope.spawn(|| transfer(true, &side));
+                pause(5);
+                rig.call(&collective, &rig.world, &rig.stream);
+                rig.sync(&rig.stream);
+                rig.link.doing("in the second half of", Some(ring.image.operation));
+                transfer(false, &rig.stream);
+            });
+            rig.fetch([&ring, &collective]);
+            rig.verify([&ring, &collective]);
+        }
+    }
+
+    /// Each element of one long operation gets a call of its own, on a new communicator.
+    pub(super) fn many_calls(&self, arena: &mut Arena) {
+        const BETWEEN_SYNCS: usize = 500;
+        let rig = self.rig;
+        let [staged] = rig.place_each(arena, [self.image(self.call, MANY, 0)]);
+        rig.load([&staged]);
+        let comm = rig.new_world();
+        for first in (0..MANY).step_by(BETWEEN_SYNCS) {
+            rig.link.doing("making one call for each element of", Some(staged.image.operation));
+            rig.link.must(staged.call_singly(first..first + BETWEEN_SYNCS, &comm, &rig.stream));
+            rig.sync(&rig.stream);
+        }
+        rig.fetch([&staged]);
+        rig.verify([&staged]);
+        rig.release(comm);
+    }
+}

@@ -1,0 +1,204 @@
+//! Seeded sequences of mixed calls, on several communicators, streams and threads.
+
+use cclkit::{Call, Communicator, DType, Op, Stream};
+
+use super::{Scene, pause};
+use crate::cases::{CALLS, Kind, Offset, Operation, Traffic};
+use crate::image::Image;
+use crate::key::Key;
+use crate::rank::memory::{Arena, Staged};
+use crate::rank::rig::{Rig, Skip};
+use crate::report::Route;
+
+const STEPS: usize = 24;
+
+/// One call of a program, and what comes with it.
+#[derive(Clone, Copy)]
+struct Step<'a> {
+    call: Call,
+    comm: &'a Communicator,
+    stream: &'a Stream,
+    /// Decides its arguments and its data.
+    key: Key,
+    /// The worst route that it may take.
+    worst: Route,
+    is_on_new_thread: bool,
+    is_followed_by_barrier: bool,
+    is_followed_by_sync: bool,
+}
+
+impl<'a> Step<'a> {
+    /// Emulation waits for the stream, and so would hide faults of order.
+    fn new(call: Call, comm: &'a Communicator, stream: &'a Stream, key: Key) -> Self {
+        let (is_on_new_thread, is_followed_by_barrier, is_followed_by_sync) = Default::default();
+        let worst = Route::Derived;
+        Self {
+            call,
+            comm,
+            stream,
+            key,
+            worst,
+            is_on_new_thread,
+            is_followed_by_barrier,
+            is_followed_by_sync,
+        }
+    }
+
+    fn image(&self, rig: &Rig) -> Image {
+        let (key, ranks) = (self.key, self.comm.world_size());
+        let call = if ranks == 1 && self.call == Call::Send { Call::Batch } else { self.call };
+        let dtype = key.at(0).pick(DType::ALL);
+        let most_bytes = 8 << key.at(1).below(16);
+        let drawn = Operation {
+            op: key.at(3).pick(Op::ALL),
+            root: key.at(4).below(ranks),
+            in_place: key.at(5).below(3) == 0,
+            offset: key.at(6).pick(&[Offset::Aligned, Offset::Aligned, Offset::Mixed]),
+            traffic: key.at(7).pick(Traffic::of(call)),
+            ..Operation::new(call, dtype, ranks, 1 + key.at(2).below(most_bytes / dtype.size()))
+        }
+        .legal();
+        let is_usable = Rig::route(self.comm, call, dtype, drawn.op)
+            .is_ok_and(|route| route <= self.worst && rig.allows(route));
+        let operation =
+            if is_usable { drawn } else { Operation { dtype: DType::F32, op: Op::Sum, ..drawn } };
+        rig.note_route(self.comm, &operation);
+        Image::new(operation, self.comm.rank(), key.at(8))
+    }
+}
+
+impl Scene<'_> {
+    /// Calls in runs of one kind, since those are the likeliest to share scratch memory.
+    fn steps<'a>(&self, comm: &'a Communicator, stream: &'a Stream, key: Key) -> Vec<Step<'a>> {
+        let call = |index: usize| match key.at(1).at(index / 3).below(4) {
+            0 => Call::AllReduce,
+            _ => key.at(2).at(index / 3).pick(CALLS),
+        };
+        (0..STEPS).map(|index| Step::new(call(index), comm, stream, key.at(0).at(index))).collect()
+    }
+
+    fn stage<'a>(&self, arena: &'a mut Arena, steps: &[Step<'_>]) -> Vec<Staged<'a>> {
+        let staged = self.rig.place(arena, steps.iter().map(|step| step.image(self.rig)).collect());
+        self.rig.load(&staged);
+        staged
+    }
+
+    /// Makes the calls, with some rank late for one in three, and waits for them.
+    fn perform(&self, steps: &[Step<'_>], staged: &[Staged<'_>]) {
+        let rig = self.rig;
+        for (step, staged) in steps.iter().zip(staged) {
+            if step.key.at(9).below(3 * step.comm.world_size()) == step.comm.rank() {
+                pause(1);
+            }
+            let call = || rig.call(staged, step.comm, step.stream);
+            if step.is_on_new_thread {
+                std::thread::scope(|scope| drop(scope.spawn(call)));
+            } else {
+                call();
+            }
+            if step.is_followed_by_barrier {
+                rig.link.must(step.comm.barrier(step.stream));
+            }
+            if step.is_followed_by_sync {
+                rig.sync(step.stream);
+            }
+        }
+        steps.iter().for_each(|step| rig.sync(step.stream));
+    }
+
+    fn play(&self, arena: &mut Arena, steps: &[Step<'_>]) {
+        let staged = self.stage(arena, steps);
+        self.perform(steps, &staged);
+        self.rig.fetch(&staged);
+        self.rig.verify(&staged);
+    }
+
+    /// Makes each kind of call once. The ranks of other communicators pass another `key`.
+    pub(super) fn every_call(&self, arena: &mut Arena, comm: &Communicator, key: Key) {
+        let step = |(index, &call)| Step {
+            is_followed_by_barrier: index == 0,
+            is_followed_by_sync: true,
+            ..Step::new(call, comm, &self.rig.stream, key.at(index))
+        };
+        self.play(arena, &CALLS.iter().enumerate().map(step).collect::<Vec<_>>());
+    }
+
+    pub(super) fn chain(&self, arena: &mut Arena) {
+        self.play(arena, &self.steps(&self.rig.world, &self.rig.stream, self.key));
+    }
+
+    /// Calls alternate between the world and a second communicator, which then goes away.
+    pub(super) fn two_communicators(&self, arena: &mut Arena) -> Result<(), Skip> {
+        let rig = self.rig;
+        let kind = [Kind::SplitReversed, Kind::SplitUneven][self.number % 2];
+        let Some((other, group)) = self.split(&rig.world, kind)? else { return Ok(()) };
+        let stream = if self.number < 2 { rig.stream.clone() } else { rig.new_stream() };
+        let ours = self.steps(&rig.world, &rig.stream, self.key.at(0));
+        let theirs = self.steps(&other, &stream, self.key.at(1 + group));
+        let pairs = ours.iter().zip(&theirs).step_by(2);
+        self.play(arena, &pairs.flat_map(|(&a, &b)| [a, b]).collect::<Vec<_>>());
+        rig.release(other);
+        self.play(arena, &ours[1..2]);
+        Ok(())
+    }
+
+    /// The communicator, the stream and each call come from a thread of their own.
+    pub(super) fn threads_in_turn(&self, arena: &mut Arena) {
+        let rig = self.rig;
+        let made =
+            std::thread::scope(|scope| scope.spawn(|| (rig.new_world(), rig.new_stream())).join());
+        let (comm, stream) = made.expect("a failure ends the rank without a panic");
+        let mut steps = self.steps(&comm, &stream, self.key);
+        steps.iter_mut().for_each(|step| step.is_on_new_thread = true);
+        self.play(arena, &steps);
+        rig.release(comm);
+    }
+
+    pub(super) fn threads_at_once(&self, arena: &mut Arena) {
+        let rig = self.rig;
+        let (comm, stream) = (rig.new_world(), rig.new_stream());
+        let ours = self.steps(&rig.world, &rig.stream, self.key.at(0));
+        let theirs = self.steps(&comm, &stream, self.key.at(1));
+        let staged = self.stage(arena, &[&ours[..], &theirs[..]].concat());
+        std::thread::scope(|scope| {
+            scope.spawn(|| self.perform(&theirs, &staged[STEPS..]));
+            self.perform(&ours, &staged[..STEPS]);
+        });
+        rig.fetch(&staged);
+        rig.verify(&staged);
+        rig.release(comm);
+    }
+
+    /// All of the above at once.
+    pub(super) fn random_program(&self, arena: &mut Arena) {
+        let (rig, key) = (self.rig, self.key);
+        let kind = key.at(0).pick(&[
+            Kind::SplitSame,
+            Kind::SplitReversed,
+            Kind::SplitUneven,
+            Kind::SplitTies,
+        ]);
+        // An adaptor may refuse the sizes of the parts.
+        let part = self.split(&rig.world, kind).ok().flatten();
+        let streams = [rig.stream.clone(), rig.new_stream()];
+        let vary = |(index, plain): (usize, Step<'_>)| {
+            let choice = key.at(1).at(index);
+            let (comm, key) = match &part {
+                Some((part, group)) if choice.at(0).below(3) == 0 => {
+                    (part, plain.key.at(10 + group))
+                }
+                _ => (&rig.world, plain.key),
+            };
+            Step {
+                worst: Route::Emulated,
+                is_on_new_thread: choice.at(2).below(6) == 0,
+                is_followed_by_barrier: choice.at(3).below(8) == 0,
+                is_followed_by_sync: choice.at(4).below(8) == 0,
+                ..Step::new(plain.call, comm, &streams[choice.at(1).below(2)], key)
+            }
+        };
+        let plain = self.steps(&rig.world, &rig.stream, key.at(2));
+        self.play(arena, &plain.into_iter().enumerate().map(vary).collect::<Vec<_>>());
+        part.into_iter().for_each(|(part, _)| rig.release(part));
+    }
+}

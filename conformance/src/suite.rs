@@ -1,0 +1,251 @@
+//! One run of the suite, from its settings to its report.
+
+use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
+
+use cclkit::{Adaptor, Config, Options, Result};
+
+use crate::cases::{Case, Level, select};
+use crate::diagnosis::Diagnosis;
+use crate::fault::Symptom;
+use crate::protocol::{Evidence, Setup, Verdict};
+use crate::report::{CaseReport, Report, RuleInfo, Status, Subject, Waivers};
+use crate::rule::Rule;
+use crate::supervisor::{Ending, Halt, Supervisor};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Each hang costs a time-out, so after this many the rest of a family, or of the run, is skipped.
+const MOST_HANGS_IN_FAMILY: usize = 2;
+const MOST_HANGS: usize = 8;
+
+/// What to run, and how. The fields are the flags of `cclkit conform`.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Settings {
+    /// Options for the adaptor, which win over `CCLKIT_OPTIONS`.
+    pub options: Options,
+    /// How much of the suite runs.
+    pub level: Level,
+    /// The world sizes; if empty, the level's.
+    pub ranks: Vec<usize>,
+    /// Globs, ids or rules. If there are any, only the cases that one of them matches run.
+    pub filters: Vec<String>,
+    /// Globs, ids or rules whose cases are left out.
+    pub skips: Vec<String>,
+    /// The seed of every input; zero by default.
+    pub seed: Option<u64>,
+    /// How long no rank may move before a case has hung: `CCLKIT_TIMEOUT`, else 30 s, by default.
+    pub timeout: Option<Duration>,
+    /// Stop at the first failure.
+    pub fail_fast: bool,
+    /// Skip the cases that would be emulated through host memory, as `CCLKIT_STRICT` does.
+    pub strict: bool,
+    /// The failures that are accepted.
+    pub waivers: Waivers,
+    /// The arguments with which this executable reaches [`serve_if_rank`](crate::serve_if_rank).
+    pub rank_arguments: Vec<String>,
+}
+
+/// A run whose settings have been checked.
+///
+/// Its ranks are this executable, started again: `main` must begin with
+/// [`serve_if_rank`](crate::serve_if_rank). [`test!`](crate::test) sees to that in a test.
+pub struct Suite {
+    adaptor: Adaptor,
+    subject: Subject,
+    pub(crate) settings: Settings,
+    setup: Setup,
+    pub(crate) cases: Vec<Case>,
+    world_sizes: Vec<usize>,
+}
+
+/// Sees each case before it is counted, with what it gave if it is a results case.
+pub(crate) type Observer<'a> = &'a mut dyn FnMut(&mut CaseReport, Option<&Evidence>);
+
+impl Suite {
+    /// Picks the cases, and finds the vendor's library and devices.
+    pub fn new(adaptor: &Adaptor, settings: Settings) -> Result<Self> {
+        let Settings { level, ranks, filters, skips, .. } = &settings;
+        let (cases, world_sizes) = select(*level, ranks, filters, skips)?;
+        let mut config = Config::from_env()?;
+        config.options.extend(settings.options.iter());
+        adaptor.check_options(&config.options)?;
+        let is_set = std::env::var("CCLKIT_TIMEOUT").is_ok_and(|text| !text.trim().is_empty());
+        let path = adaptor.path().map(|path| path.display().to_string());
+        let subject = Subject {
+            name: adaptor.name().to_owned(),
+            version: adaptor.version().to_owned(),
+            library: adaptor.probe()?.into(),
+            device: None,
+            path,
+        };
+        adaptor.device_index(0)?;
+        let setup = Setup {
+            adaptor: match &subject.path {
+                Some(path) => format!("{path}#{}", subject.name),
+                None => subject.name.clone(),
+            },
+            options: config.options.iter().map(|(key, value)| (key.into(), value.into())).collect(),
+            rank: 0,
+            ranks: 0,
+            shifts_device: false,
+            seed: settings.seed.unwrap_or(0),
+            strict: settings.strict || config.strict,
+            patience: settings
+                .timeout
+                .or(is_set.then_some(config.timeout))
+                .unwrap_or(DEFAULT_TIMEOUT),
+        };
+        Ok(Self { adaptor: adaptor.clone(), subject, settings, setup, cases, world_sizes })
+    }
+
+    /// How many cases were selected.
+    pub fn selected(&self) -> usize {
+        self.cases.len()
+    }
+
+    /// Runs the cases, and shows each to `progress`. Setting `interrupt` ends the run early, with
+    /// a report of what was done. An error means that nothing could run.
+    pub fn run(
+        &self,
+        interrupt: &AtomicBool,
+        mut progress: impl FnMut(&CaseReport),
+    ) -> Result<Report> {
+        self.run_observed(interrupt, &mut |case, _| progress(case))
+    }
+
+    pub(crate) fn run_observed(
+        &self,
+        interrupt: &AtomicBool,
+        observer: Observer<'_>,
+    ) -> Result<Report> {
+        let started = Instant::now();
+        let arguments = &self.settings.rank_arguments;
+        let mut run = Run {
+            settings: &self.settings,
+            supervisor: Supervisor::new(&self.adaptor, self.setup.clone(), arguments, interrupt),
+            diagnosis: Diagnosis::default(),
+            hangs: HashMap::new(),
+            report: self.empty_report(),
+        };
+        for &case in &self.cases {
+            match run.case(case, observer) {
+                Ok(Status::Failed) if self.settings.fail_fast => break,
+                Ok(_) => {}
+                Err(Halt::Error(error)) if run.report.cases.is_empty() => return Err(error),
+                Err(halt) => {
+                    if let Halt::Error(error) = halt {
+                        run.report.notes.push(format!("The run could not go on: {error}"));
+                    }
+                    run.report.interrupted = true;
+                    break;
+                }
+            }
+        }
+        let Run { mut report, mut supervisor, diagnosis, .. } = run;
+        report.adaptor.device = supervisor.device.take();
+        report.notes.append(&mut supervisor.notes);
+        report.findings = diagnosis.findings(|case| self.rerun(case));
+        report.waivers = self.settings.waivers.uses(&report.cases);
+        report.seconds = started.elapsed().as_secs_f64();
+        Ok(report)
+    }
+
+    fn empty_report(&self) -> Report {
+        let mut report = Report::new(self.subject.clone(), self.settings.level, self.setup.seed);
+        let typed = |flag, patterns: &[String]| -> Vec<_> {
+            patterns.iter().map(|pattern| format!("{flag} {}", quoted(pattern))).collect()
+        };
+        let rule = |rule: &Rule| RuleInfo { id: rule.to_string(), text: rule.text().to_owned() };
+        report.ranks.clone_from(&self.world_sizes);
+        report.selection =
+            [typed("--filter", &self.settings.filters), typed("--skip", &self.settings.skips)]
+                .concat();
+        report.selected = self.cases.len();
+        report.rules = Rule::ALL.iter().map(rule).collect();
+        report
+    }
+
+    fn rerun(&self, case: &Case) -> String {
+        let is_alone = |path: &&String| Adaptor::find(path).is_ok();
+        let adaptor = self.subject.path.as_ref().filter(is_alone).unwrap_or(&self.setup.adaptor);
+        let mut command = format!("cclkit conform --adaptor {}", quoted(adaptor));
+        for (key, value) in &self.setup.options {
+            command += &format!(" --option {}", quoted(&format!("{key}={value}")));
+        }
+        let strict = if self.setup.strict { " --strict" } else { "" };
+        format!("{command}{strict} --filter '{case}' --seed {}", self.setup.seed)
+    }
+}
+
+/// `text` as one word of a shell command.
+fn quoted(text: &str) -> String {
+    shlex::try_quote(&text.replace('\0', "")).unwrap_or_default().into_owned()
+}
+
+struct Run<'a> {
+    settings: &'a Settings,
+    supervisor: Supervisor<'a>,
+    diagnosis: Diagnosis,
+    /// By family.
+    hangs: HashMap<&'static str, usize>,
+    report: Report,
+}
+
+impl Run<'_> {
+    fn case(&mut self, case: Case, observer: Observer<'_>) -> Result<Status, Halt> {
+        let Ending { verdict, route, evidence } = match self.reason_to_give_up(&case) {
+            Some(reason) => Verdict::Skipped(reason).into(),
+            None => self.supervisor.run(&case)?,
+        };
+        let mut line = CaseReport::new(case.to_string(), case.rule(), Status::Passed);
+        line.route = route;
+        if let Case::Result(operation) = case {
+            (line.call, line.dtype) = (Some(operation.call), Some(operation.dtype));
+            line.op = operation.call.reduces().then_some(operation.op);
+        }
+        let mut halt = None;
+        match verdict {
+            Verdict::Passed => {}
+            Verdict::Skipped(reason) | Verdict::CannotRun(reason) => {
+                (line.status, line.message) = (Status::Skipped, reason);
+            }
+            Verdict::Failed(fault) => {
+                // Once the run is halted, shrinking ends at once, and this failure still counts.
+                let mut probe = |smaller| match halt
+                    .is_none()
+                    .then(|| self.supervisor.run(&Case::Result(smaller)))?
+                {
+                    Ok(Ending { verdict: Verdict::Failed(fault), .. }) => Some(fault),
+                    Ok(_) => None,
+                    Err(cause) => halt.replace(cause).and(None),
+                };
+                let cause = self.diagnosis.explain(case, &fault, &mut probe);
+                (line.status, line.message) = (Status::Failed, fault.message);
+                line.rule = cause.rule.to_string();
+                self.settings.waivers.apply(&mut line);
+                if line.status == Status::Failed {
+                    self.diagnosis.add(cause, case);
+                    *self.hangs.entry(case.family()).or_default() +=
+                        usize::from(fault.symptom == Symptom::Hang);
+                }
+            }
+        }
+        self.report.reference.compared += usize::from(evidence.is_some());
+        observer(&mut line, evidence.as_ref());
+        let status = line.status;
+        self.report.push(line);
+        halt.map_or(Ok(status), Err)
+    }
+
+    fn reason_to_give_up(&self, case: &Case) -> Option<String> {
+        let family = case.family();
+        if self.hangs.values().sum::<usize>() >= MOST_HANGS {
+            return Some(format!("not run, since {MOST_HANGS} earlier cases hung"));
+        }
+        (*self.hangs.get(family)? >= MOST_HANGS_IN_FAMILY)
+            .then(|| format!("not run, since {MOST_HANGS_IN_FAMILY} earlier {family} cases hung"))
+    }
+}

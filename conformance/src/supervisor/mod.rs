@@ -1,0 +1,249 @@
+//! Runs cases on ranks that are processes of their own, and outlives their crashes and hangs.
+//!
+//! The ranks stay up from case to case, until the world size changes or one of them is lost.
+
+mod memory;
+mod process;
+mod team;
+
+use std::collections::BTreeMap;
+use std::process::Command;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use cclkit::{Adaptor, Call, Error, ErrorKind};
+
+use self::process::Process;
+use self::team::{Interrupted, Team};
+use crate::cases::{Case, Kind, Values};
+use crate::fault::{Fault, Symptom};
+use crate::image::short_digest;
+use crate::protocol::{Evidence, Order, Outcome, Setup, Verdict};
+use crate::report::Route;
+use crate::rule::Rule;
+
+/// What launchers tell a process: its rank, local rank and world size.
+const LAUNCHER_VARIABLES: [[&str; 3]; 4] = [
+    ["RANK", "LOCAL_RANK", "WORLD_SIZE"],
+    ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_SIZE"],
+    ["PMI_RANK", "MPI_LOCALRANKID", "PMI_SIZE"],
+    ["SLURM_PROCID", "SLURM_LOCALID", "SLURM_NTASKS"],
+];
+
+/// How a case ended on all ranks together.
+#[derive(Clone, Debug)]
+pub(crate) struct Ending {
+    pub(crate) verdict: Verdict,
+    pub(crate) route: Option<Route>,
+    pub(crate) evidence: Option<Evidence>,
+}
+
+impl From<Verdict> for Ending {
+    fn from(verdict: Verdict) -> Self {
+        Self { verdict, route: None, evidence: None }
+    }
+}
+
+/// Why the run cannot go on.
+pub(crate) enum Halt {
+    Interrupted,
+    Error(Error),
+}
+
+impl From<Interrupted> for Halt {
+    fn from(_: Interrupted) -> Self {
+        Self::Interrupted
+    }
+}
+
+/// The ranks that a case needs.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct World {
+    ranks: usize,
+    /// Whether they see the variables of some earlier job's launcher.
+    is_stale: bool,
+    shifts_device: bool,
+}
+
+pub(crate) struct Supervisor<'a> {
+    adaptor: &'a Adaptor,
+    setup: Setup,
+    /// The arguments with which this executable reaches `serve_if_rank`.
+    arguments: &'a [String],
+    interrupt: &'a AtomicBool,
+    team: Option<(World, Team)>,
+    /// The worlds that cannot be had, and why.
+    refused: BTreeMap<World, String>,
+    has_started: bool,
+    pub(crate) device: Option<String>,
+    pub(crate) notes: Vec<String>,
+}
+
+impl<'a> Supervisor<'a> {
+    pub(crate) fn new(
+        adaptor: &'a Adaptor,
+        setup: Setup,
+        arguments: &'a [String],
+        interrupt: &'a AtomicBool,
+    ) -> Self {
+        let (team, refused, has_started, device, notes) = Default::default();
+        Self { adaptor, setup, arguments, interrupt, team, refused, has_started, device, notes }
+    }
+
+    pub(crate) fn run(&mut self, case: &Case) -> Result<Ending, Halt> {
+        let (footprint, kind) = match case {
+            Case::Result(operation) => (operation.footprint(), None),
+            Case::Scenario(scenario) => (0, Some(scenario.kind)),
+        };
+        let world = World {
+            ranks: case.ranks(),
+            is_stale: kind == Some(Kind::StaleEnvironment),
+            shifts_device: kind == Some(Kind::OtherDevice),
+        };
+        // Each rank holds its buffers on the device, which may be this memory, and on the host.
+        let needed = 2 * footprint * world.ranks;
+        let is_huge = needed > 2 << 30;
+        if is_huge {
+            self.team = None;
+            if needed > memory::available() {
+                let reason = format!("needs {} GiB of free memory", needed.div_ceil(1 << 30));
+                return Ok(Verdict::Skipped(reason).into());
+            }
+        }
+        let mut team = match self.team.take().filter(|(current, _)| *current == world) {
+            Some((_, team)) => team,
+            None => match self.start(world)? {
+                Ok(team) => team,
+                Err(verdict) => return Ok(verdict.into()),
+            },
+        };
+        let order = Order::Run(case.to_string());
+        for process in &mut team.processes {
+            process.forget_output();
+            process.tell(&order);
+        }
+        let patience = self.setup.patience * (1 + (needed >> 31) as u32);
+        let ending = combine(case, &team.await_outcomes(patience, self.interrupt)?);
+        // A broken order may leave work in flight, which would spoil the next case.
+        let is_unsettled =
+            matches!((case, &ending.verdict), (Case::Scenario(_), Verdict::Failed(_)));
+        if team.is_ready && !is_unsettled && !is_huge {
+            self.team = Some((world, team));
+        }
+        Ok(ending)
+    }
+
+    /// Starts the ranks, or gives the verdict on the case that needed them.
+    fn start(&mut self, world: World) -> Result<Result<Team, Verdict>, Halt> {
+        if let Some(reason) = self.refused.get(&world) {
+            return Ok(Err(Verdict::Skipped(reason.clone())));
+        }
+        let mut team = Team { processes: Vec::new(), is_ready: false };
+        for rank in 0..world.ranks {
+            let command = match self.command(world, rank) {
+                Err(error) if error.kind() == ErrorKind::Unsupported => {
+                    return Ok(Err(self.refuse(world, error.message())));
+                }
+                command => command.map_err(Halt::Error)?,
+            };
+            let process = Process::start(command).map_err(|cause| {
+                Halt::Error(Error::system(format!("starting rank {rank}"), cause))
+            })?;
+            let World { ranks, shifts_device, .. } = world;
+            process.tell(&Order::Join(Setup { rank, ranks, shifts_device, ..self.setup.clone() }));
+            team.processes.push(process);
+        }
+        let patience = (2 * self.setup.patience).max(Duration::from_secs(30));
+        let outcomes = team.await_outcomes(patience, self.interrupt)?;
+        self.device = self.device.take().or_else(|| outcomes[0].as_ref()?.device.clone());
+        Ok(Err(match worst(&outcomes) {
+            Verdict::Passed => {
+                self.has_started = true;
+                return Ok(Ok(team));
+            }
+            Verdict::CannotRun(reason) if !self.has_started => {
+                return Err(Halt::Error(Error::unavailable(reason)));
+            }
+            // It runs, but not on so many ranks.
+            Verdict::Skipped(reason) | Verdict::CannotRun(reason) => self.refuse(world, &reason),
+            Verdict::Failed(fault) => {
+                self.refuse(world, "they failed to start for an earlier case");
+                Verdict::Failed(fault.at("at start").under(Rule::Init))
+            }
+        }))
+    }
+
+    fn refuse(&mut self, world: World, cause: &str) -> Verdict {
+        let reason = match world.shifts_device {
+            true => format!("cannot give the ranks other devices: {cause}"),
+            false => format!("cannot run {} ranks: {cause}", world.ranks),
+        };
+        self.refused.insert(world, reason.clone());
+        Verdict::Skipped(reason)
+    }
+
+    fn command(&mut self, world: World, rank: usize) -> cclkit::Result<Command> {
+        // Unlike its path, this is still the running executable after a rebuild.
+        let mut command = Command::new("/proc/self/exe");
+        std::os::unix::process::CommandExt::arg0(&mut command, format!("cclkit-rank-{rank}"));
+        command.args(self.arguments);
+        let stale = [(rank + 1) % world.ranks, (rank + 1) % world.ranks, world.ranks + 1];
+        for (name, value) in LAUNCHER_VARIABLES.iter().flat_map(|names| names.iter().zip(stale)) {
+            if world.is_stale {
+                command.env(name, value.to_string());
+            } else {
+                command.env_remove(name);
+            }
+        }
+        let environment = self.adaptor.rank_environment(rank, world.ranks)?;
+        let variables = environment.variables.into_iter();
+        command.envs(variables.filter(|(name, _)| std::env::var_os(name).is_none()));
+        let note = environment.note.filter(|note| !self.notes.contains(note));
+        self.notes.extend(note);
+        Ok(command)
+    }
+}
+
+/// The verdict that explains the others; of equals, the lowest rank's.
+fn worst(outcomes: &[Option<Outcome>]) -> Verdict {
+    let gravity = |verdict: &&Verdict| match verdict {
+        Verdict::CannotRun(_) => (0, None),
+        Verdict::Failed(fault) if fault.symptom != Symptom::Echo => (1, Some(fault.symptom)),
+        Verdict::Skipped(_) => (2, None),
+        Verdict::Failed(_) => (3, None),
+        Verdict::Passed => (4, None),
+    };
+    let verdicts = outcomes.iter().flatten().map(|outcome| &outcome.verdict);
+    verdicts.min_by_key(gravity).cloned().unwrap_or_default()
+}
+
+fn combine(case: &Case, outcomes: &[Option<Outcome>]) -> Ending {
+    let route = outcomes.iter().flatten().find_map(|outcome| outcome.route);
+    let mut ending = Ending { verdict: worst(outcomes), route, evidence: None };
+    let each: Option<Vec<Evidence>> =
+        outcomes.iter().map(|outcome| outcome.as_ref()?.evidence).collect();
+    let (Case::Result(operation), Some(each)) = (case, each) else { return ending };
+
+    let digest = |part: fn(&Evidence) -> u64| {
+        let bytes: Vec<_> = each.iter().flat_map(|evidence| part(evidence).to_le_bytes()).collect();
+        short_digest(blake3::Hasher::new().update(&bytes))
+    };
+    ending.evidence = Some(Evidence {
+        inputs: digest(|evidence| evidence.inputs),
+        outputs: digest(|evidence| evidence.outputs),
+        error: each.iter().map(|evidence| evidence.error).fold(0.0, f64::max),
+        exact: operation.is_exact(),
+    });
+    let must_agree = operation.call == Call::AllReduce && operation.values != Values::NotFinite;
+    if must_agree
+        && matches!(ending.verdict, Verdict::Passed)
+        && let Some(rank) = each.iter().position(|evidence| evidence.outputs != each[0].outputs)
+    {
+        let message =
+            format!("ranks 0 and {rank} hold different bits, though each is within the bound");
+        let shape = Some("each rank reduces in its own order".to_owned());
+        let fault = Fault { shape, ..Fault::new(Symptom::RanksDisagree, message) };
+        ending.verdict = Verdict::Failed(fault.under(Rule::SameBits));
+    }
+    ending
+}

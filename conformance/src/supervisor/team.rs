@@ -1,0 +1,213 @@
+//! The processes of one world, which take each order together.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::process::Process;
+use crate::fault::{Fault, Symptom};
+use crate::protocol::{Order, Outcome, Reply, State, Verdict};
+
+const SLICE: Duration = Duration::from_millis(50);
+
+/// How long the other ranks get to answer once one has stopped, so that the cause is heard too.
+const GRACE: Duration = Duration::from_millis(200);
+const GRACE_AFTER_ECHO: Duration = Duration::from_secs(5);
+
+pub(super) struct Team {
+    pub(super) processes: Vec<Process>,
+    /// Whether every rank takes another order.
+    pub(super) is_ready: bool,
+}
+
+/// Where one rank stands in the current order.
+#[derive(Default)]
+struct Standing {
+    doing: Option<String>,
+    sharing: Option<Vec<u8>>,
+    outcome: Option<Outcome>,
+}
+
+/// The user has asked the run to end.
+pub(crate) struct Interrupted;
+
+impl Team {
+    /// Waits until every rank has answered, one has stopped, or none has moved for `patience`.
+    /// A rank that did not answer has no outcome.
+    pub(super) fn await_outcomes(
+        &mut self,
+        patience: Duration,
+        interrupt: &AtomicBool,
+    ) -> Result<Vec<Option<Outcome>>, Interrupted> {
+        self.is_ready = false;
+        let mut standings: Vec<Standing> =
+            self.processes.iter().map(|_| Standing::default()).collect();
+        let (mut stalled, mut since_stop, mut since_roll_call) = Default::default();
+        while standings.iter().any(|standing| standing.outcome.is_none()) {
+            if interrupt.load(Ordering::Relaxed) {
+                return Err(Interrupted);
+            }
+            let started = Instant::now();
+            let moved = self.listen(&mut standings);
+            // Time during which the supervisor itself did not run is not held against the ranks.
+            let waited = started.elapsed().min(4 * SLICE);
+            stalled = if moved { Duration::ZERO } else { stalled + waited };
+            since_roll_call += waited;
+            if since_roll_call >= SLICE {
+                since_roll_call = Duration::ZERO;
+                self.call_the_roll(&mut standings);
+            }
+            self.pass_shares(&mut standings);
+            if let Some(grace) = grace(&standings) {
+                since_stop += waited;
+                if grace <= since_stop {
+                    break;
+                }
+            } else if stalled >= patience {
+                self.report_hang(&mut standings, patience);
+                break;
+            }
+        }
+        let is_ready = |standing: &Standing| {
+            standing.outcome.as_ref().is_some_and(|outcome| outcome.state == State::Ready)
+        };
+        self.is_ready = standings.iter().all(is_ready);
+        Ok(standings.into_iter().map(|standing| standing.outcome).collect())
+    }
+
+    /// Waits up to a slice for anything from the ranks, and says whether one of them has moved.
+    fn listen(&mut self, standings: &mut [Standing]) -> bool {
+        let (mut sources, mut watched) = (Vec::new(), Vec::new());
+        for (rank, process) in self.processes.iter().enumerate() {
+            if let Some(output) = &process.output {
+                sources.push((rank, false));
+                watched.push(PollFd::new(output, PollFlags::IN));
+            }
+            if standings[rank].outcome.is_none() {
+                sources.push((rank, true));
+                watched.push(PollFd::new(&process.socket, PollFlags::IN));
+            }
+        }
+        // After a signal nothing is ready, and the caller looks at its flag.
+        let _ = poll(&mut watched, Timespec::try_from(SLICE).ok().as_ref());
+        let is_ready: Vec<_> = watched.iter().map(|fd| !fd.revents().is_empty()).collect();
+        let mut moved = false;
+        for ((rank, is_socket), _) in sources.into_iter().zip(is_ready).filter(|(_, ready)| *ready)
+        {
+            if !is_socket {
+                self.processes[rank].read_output();
+            } else if self.hear(rank, &mut standings[rank]).is_err() {
+                standings[rank].outcome = Some(self.crash(rank));
+            }
+            moved |= is_socket;
+        }
+        moved
+    }
+
+    fn hear(&mut self, rank: usize, standing: &mut Standing) -> std::io::Result<()> {
+        let process = &mut self.processes[rank];
+        process.inbox.fill(&process.socket)?;
+        while let Some(reply) = process.inbox.take()? {
+            match reply {
+                Reply::Doing(what) => standing.doing = Some(what),
+                Reply::Share(bytes) => standing.sharing = Some(bytes),
+                Reply::Done(outcome) => standing.outcome = Some(outcome),
+            }
+        }
+        Ok(())
+    }
+
+    /// Finds the dead whose socket a forked child holds open.
+    fn call_the_roll(&mut self, standings: &mut [Standing]) {
+        let is_dead = |rank: &usize| {
+            standings[*rank].outcome.is_none() && self.processes[*rank].fate().is_some()
+        };
+        let dead: Vec<_> = (0..standings.len()).filter(is_dead).collect();
+        if !dead.is_empty() {
+            // It may have answered first.
+            self.listen(standings);
+        }
+        for rank in dead {
+            if standings[rank].outcome.is_none() {
+                standings[rank].outcome = Some(self.crash(rank));
+            }
+        }
+    }
+
+    /// Once every rank that is still in the case has shared, gives each what all have.
+    fn pass_shares(&self, standings: &mut [Standing]) {
+        let has_left = |standing: &Standing| {
+            standing.outcome.as_ref().is_some_and(|outcome| outcome.state == State::Spent)
+        };
+        let is_there = |standing: &Standing| standing.sharing.is_some();
+        if standings.iter().all(|standing| is_there(standing) || has_left(standing)) {
+            let takers: Vec<_> = standings.iter().map(is_there).collect();
+            let shares =
+                standings.iter_mut().map(|standing| standing.sharing.take().unwrap_or_default());
+            let order = Order::Shared(shares.collect());
+            let takers = self.processes.iter().zip(takers).filter(|(_, takes)| *takes);
+            takers.for_each(|(process, _)| process.tell(&order));
+        }
+    }
+
+    fn crash(&mut self, rank: usize) -> Outcome {
+        let process = &mut self.processes[rank];
+        let fate = process.await_fate(Instant::now() + Duration::from_secs(5));
+        let fate = fate.unwrap_or_else(|| "broke its connection to the supervisor".to_owned());
+        stopped(Fault::new(
+            Symptom::Crash,
+            format!("rank {rank} {fate}{}", process.last_output(rank)),
+        ))
+    }
+
+    fn report_hang(&mut self, standings: &mut [Standing], patience: Duration) {
+        let mut places: Vec<(&str, Vec<String>)> = Vec::new();
+        for (rank, standing) in standings.iter().enumerate() {
+            let place = match standing {
+                Standing { outcome: Some(_), .. } => "finished",
+                Standing { sharing: Some(_), .. } => "waiting for the other ranks",
+                Standing { doing, .. } => doing.as_deref().unwrap_or("not heard from"),
+            };
+            match places.iter_mut().find(|(known, _)| *known == place) {
+                Some((_, ranks)) => ranks.push(rank.to_string()),
+                None => places.push((place, vec![rank.to_string()])),
+            }
+        }
+        let mut message = format!("hung: no rank moved for {patience:?}");
+        for (place, ranks) in places {
+            let plural = if ranks.len() > 1 { "s" } else { "" };
+            message += &format!("\nrank{plural} {}: {place}", ranks.join(", "));
+        }
+        let is_stuck = |standing: &Standing| standing.outcome.is_none();
+        let Some(rank) = standings.iter().position(is_stuck) else { return };
+        message += &self.processes[rank].last_output(rank);
+        standings[rank].outcome = Some(stopped(Fault::new(Symptom::Hang, message)));
+    }
+}
+
+fn stopped(fault: Fault) -> Outcome {
+    Outcome { verdict: Verdict::Failed(fault), state: State::Stopped, ..Outcome::default() }
+}
+
+/// How long to wait for the rest, if a rank has stopped.
+fn grace(standings: &[Standing]) -> Option<Duration> {
+    let outcomes = standings.iter().filter_map(|standing| standing.outcome.as_ref());
+    let grace = |outcome: &Outcome| match &outcome.verdict {
+        Verdict::Failed(Fault { symptom: Symptom::Crash, .. }) => Duration::ZERO,
+        Verdict::Failed(Fault { symptom: Symptom::Echo, .. }) => GRACE_AFTER_ECHO,
+        _ => GRACE,
+    };
+    outcomes.filter(|outcome| outcome.state == State::Stopped).map(grace).min()
+}
+
+impl Drop for Team {
+    fn drop(&mut self) {
+        if self.is_ready {
+            self.processes.iter().for_each(Process::dismiss);
+            let deadline = Instant::now() + Duration::from_secs(5);
+            self.processes.iter_mut().for_each(|process| drop(process.await_fate(deadline)));
+        }
+        self.processes.iter_mut().for_each(Process::kill);
+    }
+}
