@@ -53,10 +53,15 @@ fn change_stream(last: &mut Option<Stream>, comm: &Communicator, stream: &Stream
             stream.device()
         )));
     }
+    let health = &comm.0.health;
     if let Some(last) = last {
-        stream.wait_for(&last.record()?)?;
+        let pending = last.users().has_work_of(health);
+        if pending {
+            stream.wait_for(&last.record()?)?;
+        }
+        last.users().leave(health);
     }
-    stream.add_user(&comm.0.health);
+    stream.users().enter(health);
     *last = Some(stream.clone());
     Ok(())
 }

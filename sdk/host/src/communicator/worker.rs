@@ -121,7 +121,7 @@ impl Communicator {
 
     /// As [`spawn`](Self::spawn), for a job that makes only transfers in `direction` with `peer`.
     /// Where [transfers are independent](Self::transfers_are_independent), it is ordered only with
-    /// other such transfers.
+    /// other such transfers, and with the batches that the caller makes itself.
     pub fn spawn_transfer<T, F>(
         &self,
         direction: Direction,

@@ -29,7 +29,7 @@ impl SideStreams {
         }
         let mut sides = self.0.lock();
         while sides.len() < ways.len() {
-            sides.push_mut(native.device.create_stream()?).add_user(&native.health);
+            sides.push_mut(native.device.create_stream()?).users().enter(&native.health);
         }
         let (sides, start) = (&sides[..ways.len()], stream.record()?);
         sides.iter().try_for_each(|side| side.wait_for(&start))?;

@@ -91,3 +91,19 @@ fn a_job_that_panics_fails_its_request_and_the_peers() {
     assert_says(&panicked.wait().unwrap_err(), "panicked");
     assert_says(&waiting.wait().unwrap_err(), "on rank 0: a spawned job panicked");
 }
+
+#[test]
+fn a_failure_spares_the_streams_whose_work_had_finished() {
+    on_each(&world(SHM, 1, &patient()), |comm, earlier| {
+        let (doomed, later) = (
+            comm.split(Some(0), 0, &patient()).unwrap().unwrap(),
+            comm.device().create_stream().unwrap(),
+        );
+        sum(&doomed, earlier).unwrap();
+        sum(comm, &later).unwrap();
+        doomed.barrier(&later).unwrap();
+        doomed.abort().unwrap();
+        assert_says(&later.sync().unwrap_err(), "aborted");
+        assert_eq!(sum(comm, earlier).unwrap(), [1.0; 8]);
+    });
+}

@@ -1,13 +1,18 @@
 //! Queues of work on a device, and waiting for them.
 
+mod event;
+mod users;
+
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
-use crate::driver::{EventHandle, StreamHandle};
+pub use self::event::Event;
+use self::users::Users;
+use crate::driver::StreamHandle;
 use crate::health::Health;
 use crate::{Device, Error, ErrorKind, Feature, Memcpy, Progress, Result};
 
@@ -26,18 +31,11 @@ struct Inner {
     /// Taken only by `Drop`.
     handle: Option<StreamHandle>,
     adopted: bool,
-    users: Mutex<Vec<User>>,
+    users: Mutex<Users>,
     failure: OnceLock<Error>,
     syncs_begun: AtomicU64,
     /// The number of the latest sync that found the stream empty.
     syncs_passed: AtomicU64,
-}
-
-/// A communicator whose failure may be this stream's.
-struct User {
-    health: Arc<Health>,
-    /// Its count of calls when the stream was last known to be empty.
-    settled_at: Option<u64>,
 }
 
 /// The work that was on a stream at one moment.
@@ -105,7 +103,8 @@ impl Stream {
             _ if source == self || event.mark.is_passed() => Ok(()),
             Some(handle) if source.device() == self.device() => {
                 source.check()?;
-                source.0.unsettled().iter().for_each(|(health, _)| self.add_user(health));
+                let inherited = source.0.users.lock().unsettled();
+                inherited.iter().for_each(|(health, _)| self.users().follow(health));
                 handle.hold(self.handle()).map_err(|error| error.context("waiting for an event"))
             }
             _ => event.sync(),
@@ -167,18 +166,9 @@ impl Stream {
         Mark { stream: self.clone(), syncs_begun: self.0.syncs_begun.load(Ordering::SeqCst) }
     }
 
-    /// From now on, waits watch this communicator.
-    pub(crate) fn add_user(&self, health: &Arc<Health>) {
-        let mut users = self.0.users.lock();
-        users.retain(|user| !Arc::ptr_eq(&user.health, health) && !user.is_gone());
-        users.push(User { health: Arc::clone(health), settled_at: None });
-    }
-}
-
-impl User {
-    fn is_gone(&self) -> bool {
-        self.health.is_closed()
-            && (self.health.check().is_ok() || self.settled_at == Some(self.health.record.calls()))
+    /// The communicators that waits on this stream watch.
+    pub(crate) fn users(&self) -> MutexGuard<'_, Users> {
+        self.0.users.lock()
     }
 }
 
@@ -188,33 +178,13 @@ impl Inner {
         self.handle.as_ref().expect("only Drop takes the handle")
     }
 
-    /// The communicators that may have work on the stream, each with its count of calls.
-    fn unsettled(&self) -> Vec<(Arc<Health>, u64)> {
-        let users = self.users.lock();
-        let counted = users
-            .iter()
-            .filter(|user| !user.is_gone())
-            .map(|user| (user, user.health.record.calls()));
-        counted
-            .filter(|&(user, calls)| user.settled_at != Some(calls))
-            .map(|(user, calls)| (Arc::clone(&user.health), calls))
-            .collect()
-    }
-
     fn sync(&self, limit: Option<Duration>) -> Result<Progress> {
         let number = self.syncs_begun.fetch_add(1, Ordering::SeqCst) + 1;
-        let unsettled = self.unsettled();
+        let unsettled = self.users.lock().unsettled();
         let progress = self.wait(&unsettled, limit, |slice| self.handle().sync(slice))?;
         if progress == Progress::Done {
             self.syncs_passed.fetch_max(number, Ordering::Release);
-            for user in self.users.lock().iter_mut() {
-                if let Some(&(_, calls)) =
-                    unsettled.iter().find(|(health, _)| Arc::ptr_eq(health, &user.health))
-                {
-                    // An odd count is a call in progress, whose work may be yet to come.
-                    user.settled_at = (calls % 2 == 0).then_some(calls);
-                }
-            }
+            self.users.lock().settle(&unsettled);
         }
         Ok(progress)
     }
@@ -302,33 +272,5 @@ impl Eq for Stream {}
 impl fmt::Debug for Stream {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "a stream of {:?}", self.device())
-    }
-}
-
-/// A point in a stream's work. On an adaptor with no events, waiting for it waits for the whole
-/// stream.
-pub struct Event {
-    handle: Option<EventHandle>,
-    mark: Mark,
-}
-
-impl Event {
-    /// Waits for the point to be reached, as [`Stream::sync`] does.
-    pub fn sync(&self) -> Result<()> {
-        self.wait(None).map(drop)
-    }
-
-    /// As [`sync`](Self::sync), but gives up harmlessly after `limit`. A zero limit only asks.
-    pub fn sync_for(&self, limit: Duration) -> Result<Progress> {
-        self.wait(Some(limit))
-    }
-
-    fn wait(&self, limit: Option<Duration>) -> Result<Progress> {
-        let stream = &self.mark.stream.0;
-        match &self.handle {
-            _ if self.mark.is_passed() => Ok(Progress::Done),
-            Some(handle) => stream.wait(&stream.unsettled(), limit, |slice| handle.sync(slice)),
-            None => stream.sync(limit),
-        }
     }
 }

@@ -1,0 +1,38 @@
+//! Waiting for part of a stream's work.
+
+use std::time::Duration;
+
+use super::Mark;
+use crate::driver::EventHandle;
+use crate::{Progress, Result};
+
+/// A point in a stream's work. On an adaptor with no events, waiting for it waits for the whole
+/// stream.
+pub struct Event {
+    pub(super) handle: Option<EventHandle>,
+    pub(super) mark: Mark,
+}
+
+impl Event {
+    /// Waits for the point to be reached, as [`Stream::sync`](crate::Stream::sync) does.
+    pub fn sync(&self) -> Result<()> {
+        self.wait(None).map(drop)
+    }
+
+    /// As [`sync`](Self::sync), but gives up harmlessly after `limit`. A zero limit only asks.
+    pub fn sync_for(&self, limit: Duration) -> Result<Progress> {
+        self.wait(Some(limit))
+    }
+
+    fn wait(&self, limit: Option<Duration>) -> Result<Progress> {
+        let stream = &self.mark.stream.0;
+        match &self.handle {
+            _ if self.mark.is_passed() => Ok(Progress::Done),
+            Some(handle) => {
+                let users = stream.users.lock().unsettled();
+                stream.wait(&users, limit, |slice| handle.sync(slice))
+            }
+            None => stream.sync(limit),
+        }
+    }
+}
