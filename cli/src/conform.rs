@@ -26,8 +26,8 @@ pub(crate) struct Args {
     level: Level,
 
     /// World sizes, from 1 to 64 [default: 1,2,3,4 for quick, else 1,2,3,4,5,8]
-    #[arg(long, value_name = "1,2,3", value_delimiter = ',', num_args = 1.., value_parser = number::<usize>)]
-    ranks: Vec<usize>,
+    #[arg(long, value_name = "1,2,3", num_args = 1.., value_parser = numbers)]
+    ranks: Vec<Vec<usize>>,
 
     /// Run only the cases that match a glob, an id or a rule such as R7; may be repeated
     #[arg(long, value_name = "GLOB")]
@@ -74,6 +74,11 @@ fn number<T: std::str::FromStr>(text: &str) -> Result<T, T::Err> {
     text.trim().parse()
 }
 
+/// A list parted by commas or spaces.
+pub(crate) fn numbers(text: &str) -> Result<Vec<usize>, std::num::ParseIntError> {
+    text.replace(',', " ").split_whitespace().map(str::parse).collect()
+}
+
 impl Args {
     pub(crate) fn run(self) -> Result<ExitCode> {
         let files =
@@ -99,7 +104,7 @@ impl Args {
         let mut settings = Settings::default();
         settings.options = options;
         settings.level = self.level;
-        settings.ranks = self.ranks;
+        settings.ranks = self.ranks.concat();
         settings.filters = self.filter;
         settings.skips = self.skip;
         settings.seed = self.seed;

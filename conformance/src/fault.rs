@@ -28,11 +28,13 @@ pub(crate) struct Fault {
     pub(crate) message: String,
     /// The known bug that it looks like.
     pub(crate) shape: Option<String>,
+    /// The id of the call in which it showed, if that is known.
+    pub(crate) call: Option<String>,
 }
 
 impl Fault {
     pub(crate) fn new(symptom: Symptom, message: impl Into<String>) -> Self {
-        Self { symptom, rule: None, message: message.into(), shape: None }
+        Self { symptom, rule: None, message: message.into(), shape: None, call: None }
     }
 
     pub(crate) fn under(self, rule: Rule) -> Self {

@@ -70,13 +70,15 @@ pub(crate) enum Case {
 impl Case {
     /// The level's cases, in the order in which they run: the simplest kinds first.
     pub(crate) fn all(level: Level, world_sizes: &[usize]) -> Vec<Self> {
-        let mut cases = Vec::new();
-        for &ranks in world_sizes {
+        let (mut cases, mut world_sizes) = (Vec::new(), world_sizes.to_vec());
+        // One rank comes last, since its failures say the least.
+        world_sizes.sort_by_key(|&ranks| ranks == 1);
+        for &ranks in &world_sizes {
             let operations = CALLS.iter().flat_map(|&call| results::cases(level, call, ranks));
             cases.extend(operations.map(Self::Result));
         }
         for kinds in Kind::ALL.chunk_by(|a, b| a.stage() == b.stage()) {
-            for &ranks in world_sizes {
+            for &ranks in &world_sizes {
                 let scenarios = kinds.iter().flat_map(|kind| kind.scenarios(level, ranks));
                 cases.extend(scenarios.map(Self::Scenario));
             }

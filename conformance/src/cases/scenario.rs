@@ -12,16 +12,17 @@ worded! {
     Kind {
         AfterEarlierWork = "order/after-earlier-work",
         BeforeLaterWork = "order/before-later-work",
-        Reuse = "order/reuse",
         Barrier = "order/barrier",
         Chain = "order/chain",
         Late = "order/late",
+        Reuse = "order/reuse",
         BatchMeetsPlain = "order/batch-meets-plain",
         TwoStreams = "order/two-streams",
         TwoCommunicators = "order/two-communicators",
         ThreadsInTurn = "order/threads-in-turn",
         ThreadsAtOnce = "order/threads-at-once",
         Independent = "order/independent-transfers",
+        Reopen = "lifecycle/reopen",
         Release = "lifecycle/release",
         SplitSame = "split/same",
         SplitReversed = "split/reversed",
@@ -71,7 +72,7 @@ impl Kind {
             ThreadsInTurn | ThreadsAtOnce => Rule::Threads,
             Independent => Rule::IndependentTransfers,
             ManyCalls => Rule::ManyCalls,
-            OtherDevice | StaleEnvironment => Rule::Init,
+            Reopen | OtherDevice | StaleEnvironment => Rule::Init,
             Release => Rule::Release,
             SplitSame | SplitReversed | SplitUneven | SplitTies | SplitWide | SplitLeftOut
             | SplitAlone | SplitTwice => Rule::Split,
@@ -118,10 +119,9 @@ impl Kind {
         let calls = if is_thorough { CALLS } else { &CALLS[..2] };
         let for_each = |calls: &[Call]| calls.iter().map(|&call| one(Some(call), 0)).collect();
         let numbered = |count: usize| (0..count).map(|number| one(None, number)).collect();
+        let needs_three = self == Deterministic || self.family() == "split";
         let scenarios: Vec<_> = match self {
-            _ if level == Level::Quick && ranks != 2 + usize::from(self.family() == "split") => {
-                Vec::new()
-            }
+            _ if level == Level::Quick && ranks != 2 + usize::from(needs_three) => Vec::new(),
             AfterEarlierWork | BeforeLaterWork | Reuse => for_each(calls),
             NoSuchMemory | NoSuchDevice => numbered(usize::from(ranks <= 2)),
             SplitSame | Release if ranks == 1 => numbered(1),
@@ -145,7 +145,7 @@ impl Kind {
             AbortBeside if ranks == 2 => vec![one(Some(Call::AllReduce), 1)],
             ManyCalls if level == Level::Full && ranks <= 3 => for_each(&CALLS[..5]),
             ManyCalls if level == Level::Standard && ranks == 2 => for_each(&CALLS[..2]),
-            Release | OtherDevice | StaleEnvironment if ranks > 3 => Vec::new(),
+            Reopen | Release | OtherDevice | StaleEnvironment if ranks > 3 => Vec::new(),
             NeverBlocks | KilledPeer | Abort | AbortBeside | ManyCalls => Vec::new(),
             _ => numbered(1),
         };

@@ -27,17 +27,19 @@ struct Example {
 impl Example {
     fn is_like(&self, other: &Self) -> bool {
         let look = |it: &Self| (it.rule, it.fault.symptom);
-        let (ours, theirs) = (&self.fault.shape, &other.fault.shape);
-        look(self) == look(other) && (ours == theirs || theirs.is_none() && !other.is_shrunk)
+        look(self) == look(other) && may_be_alike(&self.fault, &other.fault)
     }
 
     fn explains(&self, operation: &Operation, fault: &Fault) -> bool {
-        let (ours, theirs) = (&self.fault.shape, &fault.shape);
         self.is_shrunk
             && self.fault.symptom == fault.symptom
-            && (ours == theirs || ours.is_none() || theirs.is_none())
+            && may_be_alike(&self.fault, fault)
             && matches!(&self.case, Case::Result(shrunk) if has_conditions_of(operation, shrunk))
     }
+}
+
+fn may_be_alike(one: &Fault, other: &Fault) -> bool {
+    one.shape.is_none() || other.shape.is_none() || one.shape == other.shape
 }
 
 #[derive(Default)]
@@ -79,6 +81,19 @@ impl Diagnosis {
                 }
                 (smallest, fault) = (Case::Result(shrinker.case), shrinker.fault);
             }
+        } else if let Some(call) = fault.call.as_deref().and_then(Operation::parse) {
+            // A call that fails alone says nothing about the scenario around it.
+            if let Some(alone) = probe(call).filter(|alone| alone.symptom == fault.symptom) {
+                return self.explain(Case::Result(call), &alone, probe);
+            }
+            // Alone it has other data, which a known bug may spare.
+            let has_shape =
+                |known: &Example| fault.shape.is_some() && known.fault.shape == fault.shape;
+            let explains = |known: &Example| has_shape(known) && known.explains(&call, &fault);
+            if let Some(known) = self.examples.iter().position(explains) {
+                return self.cause(known);
+            }
+            (fault.rule, fault.shape) = (None, None);
         }
         let rule = blamed.rule_broken_by(&fault);
         let example = Example { case: smallest, fault, rule, is_shrunk, members: Vec::new() };
@@ -91,6 +106,7 @@ impl Diagnosis {
         }
     }
 
+    /// The first example that is like the `known` one stands for both.
     fn cause(&self, known: usize) -> Cause {
         let is_like = |first: &Example| first.is_like(&self.examples[known]);
         let example = self.examples.iter().position(is_like).unwrap_or(known);

@@ -12,7 +12,7 @@ pub(super) fn shared(cases: &[Case]) -> String {
         .filter_map(|case| if let Case::Result(operation) = case { Some(operation) } else { None })
         .collect();
     let mut parts = Vec::new();
-    if operations.len() == cases.len() {
+    if !operations.is_empty() {
         let all = |holds: fn(&Operation) -> bool| operations.iter().all(|case| holds(case));
         let each = || operations.iter();
         parts.extend(few("", 3, each().map(|case| call_name(case.call))));
@@ -35,6 +35,10 @@ pub(super) fn shared(cases: &[Case]) -> String {
     }
     let ranks = || cases.iter().map(Case::ranks);
     parts.push(few("ranks ", 3, ranks()).unwrap_or_else(|| range("ranks", ranks())));
+    let scenarios = cases.len() - operations.len();
+    if scenarios > 0 && !operations.is_empty() {
+        parts.push(format!("or such a call in one of {scenarios} scenarios"));
+    }
     parts.join(", ")
 }
 

@@ -132,11 +132,13 @@ impl Image {
         samples: &[Sample],
     ) -> Option<String> {
         let (dtype, ranks) = (self.operation.dtype, self.operation.ranks);
-        if samples.iter().all(|sample| sample.actual == sample.before) {
+        // A byte or two fit some explanation by chance, though never the poison.
+        let is_telling = samples.len() * dtype.size() >= 3;
+        let is_unwritten = samples.iter().all(|sample| sample.actual == sample.before);
+        if is_unwritten && (is_telling || !self.operation.in_place) {
             return Some("never written".to_owned());
         }
-        // A byte or two fit some explanation by chance.
-        if samples.len() * dtype.size() < 3 {
+        if !is_telling {
             return None;
         }
         let known = match (output.origin, &self.inputs) {

@@ -154,8 +154,11 @@ impl Link {
         let is_echo = matches!(error.kind(), ErrorKind::Remote);
         let mut text = error.to_string();
         text.truncate(text.floor_char_boundary(LONGEST_ERROR));
-        let message = format!("{}: {text}", self.state.lock().activity());
-        let mut fault = Fault::new(if is_echo { Symptom::Echo } else { Symptom::Error }, message);
+        let notes = self.state.lock();
+        let symptom = if is_echo { Symptom::Echo } else { Symptom::Error };
+        let mut fault = Fault::new(symptom, format!("{}: {text}", notes.activity()));
+        fault.call = notes.operation.map(|operation| operation.to_string());
+        drop(notes);
         // Only what the capabilities declare is ever called.
         fault.rule = (error.kind() == ErrorKind::Unsupported).then_some(Rule::Claims);
         self.note_fault(fault);

@@ -5,6 +5,7 @@ mod memory;
 mod rig;
 mod scenarios;
 
+use cclkit::ErrorKind;
 use rustix::process::{Resource, Rlimit, Signal, set_parent_process_death_signal, setrlimit};
 
 use self::link::Link;
@@ -12,7 +13,7 @@ use self::memory::Arena;
 use self::rig::{Rig, Skip};
 use crate::cases::Case;
 use crate::key::Key;
-use crate::protocol::{Order, Outcome, RANK_VARIABLE, Verdict};
+use crate::protocol::{Order, Outcome, RANK_VARIABLE, State, Verdict};
 
 /// If the suite started this process as a rank, acts as one and exits. Otherwise does nothing.
 ///
@@ -35,7 +36,15 @@ fn serve() -> std::io::Result<()> {
     let link = Link::open()?;
     let Some(Order::Join(setup)) = link.next_order() else { return Ok(()) };
     let mut arena = Arena::default();
-    let rig = Rig::join(link, &setup);
+    link.set_rank(setup.rank);
+    let rig = Rig::join(link, &setup).unwrap_or_else(|error| {
+        let verdict = match error.kind() {
+            ErrorKind::Unavailable | ErrorKind::InvalidArgument => Verdict::CannotRun,
+            ErrorKind::Unsupported => Verdict::Skipped,
+            _ => link.give_up(&error),
+        };
+        link.retire(verdict(error.to_string()), State::Stopped)
+    });
     link.finish(Outcome { device: link.must(rig.world.device().name()), ..Outcome::default() });
 
     while let Some(Order::Run(id)) = link.next_order() {

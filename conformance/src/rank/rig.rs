@@ -26,27 +26,17 @@ pub(super) struct Rig {
     pub(super) stream: Stream,
     pub(super) rank: usize,
     pub(super) ranks: usize,
-    strict: bool,
+    pub(super) setup: Setup,
 }
 
 impl Rig {
-    pub(super) fn join(link: &'static Link, setup: &Setup) -> Self {
-        link.set_rank(setup.rank);
-        let refuse = |error: Error| -> ! {
-            let verdict = match error.kind() {
-                ErrorKind::Unavailable | ErrorKind::InvalidArgument => Verdict::CannotRun,
-                ErrorKind::Unsupported => Verdict::Skipped,
-                _ => link.give_up(&error),
-            };
-            link.retire(verdict(error.to_string()), State::Stopped)
-        };
+    pub(super) fn join(link: &'static Link, setup: &Setup) -> cclkit::Result<Self> {
         link.doing("opening its device", None);
-        let (device, config) = open(setup).unwrap_or_else(|error| refuse(error));
-        let world = init(link, &device, (setup.rank, setup.ranks), &config)
-            .unwrap_or_else(|error| refuse(error));
+        let (device, config) = open(setup)?;
+        let world = init(link, &device, (setup.rank, setup.ranks), &config)?;
         link.doing("creating a stream", None);
         let stream = link.must(device.create_stream());
-        Self { link, world, stream, rank: setup.rank, ranks: setup.ranks, strict: setup.strict }
+        Ok(Self { link, world, stream, rank: setup.rank, ranks: setup.ranks, setup: setup.clone() })
     }
 
     /// Runs a results case.
@@ -90,7 +80,7 @@ impl Rig {
     }
 
     pub(super) fn allows(&self, route: Route) -> bool {
-        !self.strict || route != Route::Emulated
+        !self.setup.strict || route != Route::Emulated
     }
 
     /// The route of a call that the case cannot do without.
@@ -176,14 +166,12 @@ impl Rig {
         self.link.must(self.stream.sync());
     }
 
-    /// Checks the images of a scenario's calls, which are on the host. Whatever is wrong with one
-    /// breaks the scenario's rule, since results cases have tried such calls alone.
+    /// Checks the images of a scenario's calls, which are on the host.
     pub(super) fn verify<'a>(&self, staged: impl IntoIterator<Item = &'a Staged<'a>>) {
         for (index, staged) in staged.into_iter().enumerate() {
             if let Some(mut fault) = staged.check().fault {
-                (fault.rule, fault.shape) =
-                    (None, fault.shape.filter(|shape| shape == "never written"));
                 let operation = staged.image.operation;
+                fault.call = Some(operation.to_string());
                 self.link.note_fault(fault.at(format_args!("call {index} ({operation})")));
             }
         }

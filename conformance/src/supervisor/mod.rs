@@ -153,7 +153,7 @@ impl<'a> Supervisor<'a> {
             process.tell(&Order::Join(Setup { rank, ranks, shifts_device, ..self.setup.clone() }));
             team.processes.push(process);
         }
-        let patience = (2 * self.setup.patience).max(Duration::from_secs(30));
+        let patience = (2 * self.setup.patience).max(Duration::from_secs(15));
         let outcomes = team.await_outcomes(patience, self.interrupt)?;
         self.device = self.device.take().or_else(|| outcomes[0].as_ref()?.device.clone());
         Ok(Err(match worst(&outcomes) {

@@ -1,4 +1,4 @@
-//! What communicators leave behind.
+//! What devices and communicators leave behind.
 
 use std::fs;
 
@@ -6,6 +6,7 @@ use cclkit::{Call, Error};
 
 use super::{COUNTS, Scene};
 use crate::rank::memory::Arena;
+use crate::rank::rig::Rig;
 
 /// Communicators per window. Pools and caches grow for a while; a leak grows in every window.
 const CYCLES: usize = 4;
@@ -32,6 +33,17 @@ fn usage() -> std::io::Result<[usize; 5]> {
 }
 
 impl Scene<'_> {
+    /// Opens the device a second time, uses it and closes it. The first opening goes on working.
+    pub(super) fn reopen(&self, arena: &mut Arena) {
+        let rig = self.rig;
+        let (second, mut its_arena) =
+            (rig.link.must(Rig::join(rig.link, &rig.setup)), Arena::default());
+        Scene { rig: &second, ..*self }.every_call(&mut its_arena, &second.world, self.key.at(0));
+        rig.link.doing("closing the second opening of its device", None);
+        drop((its_arena, second));
+        self.every_call(arena, &rig.world, self.key.at(1));
+    }
+
     pub(super) fn release(&self, arena: &mut Arena) {
         let rig = self.rig;
         let measure =

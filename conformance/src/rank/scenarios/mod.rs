@@ -61,6 +61,7 @@ pub(super) fn run(rig: &Rig, arena: &mut Arena, scenario: Scenario, key: Key) ->
         Kind::Program => scene.random_program(arena),
         // The supervisor has started the ranks differently.
         Kind::OtherDevice | Kind::StaleEnvironment => scene.every_call(arena, &rig.world, key),
+        Kind::Reopen => scene.reopen(arena),
         Kind::Release => scene.release(arena),
         Kind::SplitSame
         | Kind::SplitReversed

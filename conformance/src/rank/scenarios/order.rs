@@ -167,27 +167,35 @@ impl Scene<'_> {
         Ok(())
     }
 
-    /// Calls alternate between two streams, and the first is slow on each rank in turn.
+    /// Two like calls go to two streams. On one rank the first stream is held up, by a call on
+    /// another communicator whose peers are late. They make the two calls one after the other.
     pub(super) fn two_streams(&self, arena: &mut Arena) {
         let rig = self.rig;
-        let streams = [rig.stream.clone(), rig.new_stream()];
+        let (gatekeeper, other) = (rig.new_world(), rig.new_stream());
         let calls = [Call::AllReduce, Call::AllGather, Call::Batch];
-        let image = |round: usize| self.image(calls[round / 4], COUNTS[round / 2 % 2], round);
-        let images = (0..2).map(|_| self.ballast()).chain((0..4 * calls.len()).map(image));
-        let staged = rig.place(arena, images.collect());
-        let (ballast, staged) = staged.split_at(2);
-        rig.load(staged);
-        rig.link.meet();
-        for (round, staged) in staged.iter().enumerate() {
-            let lane = round % 2;
-            if lane == 0 && round / 2 % rig.ranks == rig.rank {
-                self.burden(&ballast[0], &ballast[1], &streams[lane]);
+        for (round, call) in calls.into_iter().cycle().take(2 * calls.len()).enumerate() {
+            let image = |part: usize| self.image(call, COUNTS[round % 2], 2 * round + part);
+            let images = [image(0), image(1), self.image(Call::AllReduce, 1, round)];
+            let staged = rig.place_each(arena, images);
+            let [first, second, gate] = &staged;
+            rig.load(&staged);
+            let is_held = rig.rank == round % rig.ranks;
+            rig.link.meet();
+            if !is_held {
+                pause(5);
             }
-            rig.call(staged, &rig.world, &streams[lane]);
+            rig.call(gate, &gatekeeper, &rig.stream);
+            rig.call(first, &rig.world, &rig.stream);
+            if !is_held {
+                rig.sync(&rig.stream);
+            }
+            rig.call(second, &rig.world, &other);
+            rig.sync(&other);
+            rig.sync(&rig.stream);
+            rig.fetch(&staged);
+            rig.verify(&staged);
         }
-        streams.iter().for_each(|stream| rig.sync(stream));
-        rig.fetch(staged);
-        rig.verify(staged);
+        rig.release(gatekeeper);
     }
 
     /// Half of a ring waits on a thread of its own, and the other half starts only after a
