@@ -7,8 +7,6 @@ use cclkit_nccl_like::{Search, SharedLibrary, text};
 
 use crate::sys::{ACL_ERROR_RT_MEMORY_ALLOCATION, Acl, Hccl};
 
-const HELP: &str = "install CANN and source its set_env.sh, or set CCLKIT_HCCL_LIBRARY correctly";
-
 pub(crate) struct Cann {
     pub(crate) acl: Acl,
     pub(crate) hccl: Hccl,
@@ -23,12 +21,14 @@ impl Cann {
         let usual = roots.flat_map(|root| usual.map(|folder| root.join(folder)));
         let folders = named.map(PathBuf::from).chain(usual).map(|home| home.join("lib64"));
         let search = Search::new(&["libhccl.so"]).variable("CCLKIT_HCCL_LIBRARY").folders(folders);
-        let file = search.load().map_err(|error| error.with_help(HELP))?;
+        let help = "install CANN and source its set_env.sh, or set CCLKIT_HCCL_LIBRARY correctly";
+        let file = search.load().map_err(|error| error.with_help(help))?;
+        // SAFETY: the library has these prototypes.
+        let hccl = file.bind(|path| unsafe { Hccl::new(path) })?;
         let beside = Search::new(&["libascendcl.so"]).folders(file.path().parent());
         let acl = if file.exports("aclInit") { file.clone() } else { beside.load()? };
-        // SAFETY: the two libraries have these prototypes.
-        let (hccl, acl) = unsafe { (file.bind(|at| Hccl::new(at))?, acl.bind(|at| Acl::new(at))?) };
-        Ok(Self { hccl, acl, file })
+        // SAFETY: as above.
+        Ok(Self { hccl, acl: acl.bind(|path| unsafe { Acl::new(path) })?, file })
     }
 
     pub(crate) fn device_count(&self) -> Result<usize> {

@@ -59,6 +59,13 @@ pub(crate) use cuda;
 impl Driver {
     /// The initialised driver that `nccl` runs on. Only a stand-in brings its own.
     pub(crate) fn start(nccl: &SharedLibrary) -> Result<Self> {
+        if nccl.exports("cclkit_nccl_set_device") {
+            let path = nccl.path().display();
+            return Err(Error::unavailable(format!(
+                "{path} is cclkit's NCCL bridge, not NVIDIA's"
+            ))
+            .with_help("run the program on NVIDIA's NCCL directly, or pick another adaptor"));
+        }
         let library = if nccl.exports("cuInit") {
             nccl.clone()
         } else {

@@ -24,7 +24,7 @@ pub const ACL_ERROR_RT_INVALID_DEVICEID: aclError = 107001;
 pub const ACL_ERROR_RT_CONTEXT_NULL: aclError = 107002;
 pub const ACL_ERROR_RT_STREAM_CONTEXT: aclError = 107003;
 pub const ACL_ERROR_RT_MEMORY_ALLOCATION: aclError = 207001;
-pub const ACL_ERROR_RT_INTERNAL_ERROR: aclError = 507899;
+pub const ACL_ERROR_RT_INTERNAL_ERROR: aclError = 507000;
 
 pub const ACL_MEMCPY_HOST_TO_DEVICE: aclrtMemcpyKind = 1;
 pub const ACL_MEMCPY_DEVICE_TO_HOST: aclrtMemcpyKind = 2;

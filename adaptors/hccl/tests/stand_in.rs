@@ -1,0 +1,157 @@
+//! The adaptor on the stand-in for HCCL. No test here touches an NPU.
+
+use std::ffi::{c_char, c_void};
+
+use cclkit::{Adaptor, Call, Communicator, Config, DType, Error, ErrorKind, Feature, Op, Open};
+use cclkit_hccl as _;
+use cclkit_nccl_like::{Search, functions};
+use stand_in_common::testing::{isolated, library};
+
+const VARIABLE: &str = "CCLKIT_HCCL_LIBRARY";
+
+fn on(variables: &[(&str, &str)], body: impl FnOnce(Adaptor)) {
+    let file = library("hccl");
+    let variables = [&[(VARIABLE, file.as_str())], variables].concat();
+    isolated(&variables, || body(Adaptor::find("hccl").unwrap()));
+}
+
+/// Sums on the default stream of NPU 0, which HCCL does not take as a null handle.
+fn sum(adaptor: &Adaptor) -> Result<f32, Error> {
+    let device = adaptor.open(&Open::new(0))?;
+    // SAFETY: the default stream is always there.
+    let stream = unsafe { device.adopt_stream(0) }?;
+    let comms = Communicator::init_all(&[device], &Config::default())?;
+    let mut values = stream.upload(&[1.0f32])?;
+    comms[0].all_reduce(&mut values, Op::Sum, &stream)?;
+    Ok(stream.download(&values)?[0])
+}
+
+#[track_caller]
+fn assert_says(error: Error, kind: ErrorKind, phrases: &[&str]) {
+    let text = error.to_string();
+    assert!(error.kind() == kind && phrases.iter().all(|part| text.contains(part)), "{error:?}");
+}
+
+/// Sum of bf16, sum of f64, async errors and three ranks.
+fn assert_chip_has(soc: &str, expected: [bool; 4]) {
+    on(&[("STAND_IN_SOC", soc)], |adaptor| {
+        let device = adaptor.open(&Open::new(0)).unwrap();
+        let has = device.capabilities();
+        let [bf16, f64] =
+            [DType::BF16, DType::F64].map(|dtype| has.supports(Call::AllReduce, dtype, Op::Sum));
+        assert_eq!([bf16, f64, has.has(Feature::AsyncError), has.supports_world_size(3)], expected);
+        assert_eq!(device.name().unwrap().as_deref(), Some(soc));
+    });
+}
+
+#[test]
+fn a_plain_910b_is_a_910() {
+    assert_chip_has("Ascend910B", [false, false, true, false]);
+}
+
+#[test]
+fn a_910b_with_a_number_is_an_a2() {
+    assert_chip_has("Ascend910B4-1", [true, false, true, true]);
+}
+
+#[test]
+fn an_a3_is_like_an_a2() {
+    assert_chip_has("Ascend910_9391", [true, false, true, true]);
+}
+
+#[test]
+fn a_950_reduces_f64_and_has_no_async_errors() {
+    assert_chip_has("Ascend950PR_958b", [true, true, false, true]);
+}
+
+#[test]
+fn a_chip_with_no_send_is_refused_by_name() {
+    on(&[("STAND_IN_SOC", "Ascend310P3")], |adaptor| {
+        assert_says(sum(&adaptor).unwrap_err(), ErrorKind::Unavailable, &["Ascend310P3", "send"]);
+    });
+}
+
+#[test]
+fn a_missing_library_is_reported_with_the_files_that_were_tried() {
+    on(&[(VARIABLE, "/nowhere/libhccl.so")], |adaptor| {
+        assert_says(
+            adaptor.probe().unwrap_err(),
+            ErrorKind::Unavailable,
+            &["/nowhere/libhccl.so", "set_env.sh"],
+        );
+    });
+}
+
+#[test]
+fn canns_own_variable_finds_the_library() {
+    let home = tempfile::tempdir().unwrap();
+    std::fs::create_dir(home.path().join("lib64")).unwrap();
+    std::os::unix::fs::symlink(library("hccl"), home.path().join("lib64/libhccl.so")).unwrap();
+    on(&[(VARIABLE, ""), ("ASCEND_HOME_PATH", home.path().to_str().unwrap())], |adaptor| {
+        assert!(adaptor.probe().unwrap().path.unwrap().ends_with("lib64/libhccl.so"));
+    });
+}
+
+#[test]
+fn another_library_is_refused_by_the_function_that_it_lacks() {
+    let other = Search::new(&["libc.so.6"]).load().unwrap();
+    on(&[(VARIABLE, other.path().to_str().unwrap())], |adaptor| {
+        assert_says(
+            adaptor.probe().unwrap_err(),
+            ErrorKind::Unavailable,
+            &["libc.so.6", "Hccl", "too old"],
+        );
+    });
+}
+
+#[test]
+fn a_machine_with_no_npu_still_shows_its_library() {
+    on(&[("STAND_IN_DEVICES", "0")], |adaptor| {
+        assert!(adaptor.probe().unwrap().stand_in);
+        assert_says(
+            adaptor.device_count().unwrap_err(),
+            ErrorKind::Unavailable,
+            &["no NPU", "npu-smi"],
+        );
+    });
+}
+
+#[test]
+fn more_ranks_than_npus_are_refused() {
+    on(&[("STAND_IN_DEVICES", "2")], |adaptor| {
+        assert_says(
+            adaptor.rank_environment(0, 3).unwrap_err(),
+            ErrorKind::Unsupported,
+            &["3 ranks", "2 NPUs"],
+        );
+    });
+}
+
+#[test]
+fn an_unknown_result_code_arrives_with_the_librarys_text() {
+    on(&[("STAND_IN_FAIL", "HcclAllReduce:4711")], |adaptor| {
+        let said = ["HcclAllReduce", "unknown error", "as was asked", "4711"];
+        assert_says(sum(&adaptor).unwrap_err(), ErrorKind::Vendor, &said);
+    });
+}
+
+functions! {
+    struct Framework {
+        fn aclInit(config: *const c_char) -> i32;
+        fn aclrtSetDevice(index: i32) -> i32;
+        fn aclrtGetCurrentContext(context: *mut *mut c_void) -> i32;
+    }
+}
+
+#[test]
+fn a_framework_that_came_first_keeps_its_current_device() {
+    // SAFETY: these are ACL's prototypes, and the last writes one handle.
+    on(&[], |adaptor| unsafe {
+        let acl = Framework::load(&Search::new(&[]).variable(VARIABLE).load().unwrap()).unwrap();
+        let [mut before, mut after] = [std::ptr::null_mut(); 2];
+        assert_eq!([(acl.aclInit)(std::ptr::null()), (acl.aclrtSetDevice)(1)], [0, 0]);
+        assert_eq!((acl.aclrtGetCurrentContext)(&mut before), 0);
+        assert_eq!(sum(&adaptor).unwrap(), 1.0);
+        assert_eq!(((acl.aclrtGetCurrentContext)(&mut after), after), (0, before));
+    });
+}

@@ -1,0 +1,248 @@
+//! The adaptor on the stand-in for NCCL. No test here touches a GPU.
+
+use std::ffi::{c_int, c_void};
+use std::os::unix::fs::symlink;
+
+use cclkit::{Adaptor, Call, Communicator, Config, DType, Device, Error, ErrorKind, Op, Open};
+use cclkit_nccl as _;
+use cclkit_nccl_like::Search;
+use stand_in_common::testing::{blocks, each_rank, isolated, library};
+
+const VARIABLE: &str = "CCLKIT_NCCL_LIBRARY";
+
+fn on(stand_in: &str, variables: &[(&str, &str)], body: impl FnOnce(Adaptor)) {
+    let file = library(stand_in);
+    let variables = [&[(VARIABLE, file.as_str())], variables].concat();
+    isolated(&variables, || body(Adaptor::find("nccl").unwrap()));
+}
+
+fn open(adaptor: &Adaptor, index: usize) -> Device {
+    adaptor.open(&Open::new(index)).unwrap()
+}
+
+fn world(adaptor: &Adaptor, ranks: usize) -> Vec<Communicator> {
+    let devices: Vec<_> = (0..ranks).map(|index| open(adaptor, index)).collect();
+    Communicator::init_all(&devices, &Config::default()).unwrap()
+}
+
+fn sum(comm: &Communicator) -> Result<f32, Error> {
+    let stream = comm.device().create_stream()?;
+    let mut values = stream.upload(&[1.0f32])?;
+    comm.all_reduce(&mut values, Op::Sum, &stream)?;
+    Ok(stream.download(&values)?[0])
+}
+
+#[track_caller]
+fn assert_says(error: Error, kind: ErrorKind, phrases: &[&str]) {
+    let text = error.to_string();
+    assert!(error.kind() == kind && phrases.iter().all(|part| text.contains(part)), "{error:?}");
+}
+
+#[test]
+fn a_probe_gives_the_path_and_version_and_owns_up_to_a_stand_in() {
+    let spaced = format!(" {}\r\n", library("nccl_2_27"));
+    on("nccl", &[(VARIABLE, &spaced)], |adaptor| {
+        let found = adaptor.probe().unwrap();
+        assert_eq!(found.path, Some(library("nccl_2_27").into()));
+        assert_eq!((found.version.as_deref(), found.stand_in), (Some("2.27.7"), true));
+    });
+}
+
+#[test]
+fn a_wrong_path_is_named_and_nothing_else_is_tried() {
+    on("nccl", &[(VARIABLE, "/nowhere/libnccl.so.2")], |adaptor| {
+        let said = ["/nowhere/libnccl.so.2: No such file", VARIABLE];
+        assert_says(adaptor.probe().unwrap_err(), ErrorKind::Unavailable, &said);
+    });
+}
+
+#[test]
+fn another_library_is_refused_by_the_function_that_it_lacks() {
+    let other = Search::new(&["libc.so.6"]).load().unwrap();
+    on("nccl", &[(VARIABLE, other.path().to_str().unwrap())], |adaptor| {
+        assert_says(
+            adaptor.probe().unwrap_err(),
+            ErrorKind::Unavailable,
+            &["libc.so.6", "ncclGetUniqueId"],
+        );
+    });
+}
+
+#[test]
+fn an_old_nccl_is_refused_with_both_versions() {
+    on("nccl", &[("STAND_IN_NCCL_VERSION", "2708")], |adaptor| {
+        assert_says(adaptor.probe().unwrap_err(), ErrorKind::Unavailable, &["2.7.8", "2.14.0"]);
+    });
+}
+
+#[test]
+fn a_machine_with_no_gpu_still_shows_its_library() {
+    on("nccl", &[("STAND_IN_DEVICES", "0")], |adaptor| {
+        adaptor.probe().unwrap();
+        let said = ["no CUDA-capable device", "code 100", "nvidia-smi"];
+        assert_says(adaptor.device_count().unwrap_err(), ErrorKind::Unavailable, &said);
+    });
+}
+
+/// Plants the stand-in at `file` under a new prefix, which `variable` names.
+fn assert_found(variable: &str, file: &str) {
+    let prefix = tempfile::tempdir().unwrap();
+    let planted = prefix.path().join(file);
+    std::fs::create_dir_all(planted.parent().unwrap()).unwrap();
+    symlink(library("nccl"), planted).unwrap();
+    on("nccl", &[(VARIABLE, ""), (variable, prefix.path().to_str().unwrap())], |adaptor| {
+        let found = adaptor.probe().unwrap();
+        // A machine's own NCCL comes first.
+        assert!(found.path.unwrap().ends_with(file) || !found.stand_in);
+    });
+}
+
+#[test]
+fn pips_copy_is_found() {
+    assert_found("VIRTUAL_ENV", "lib/python3.13/site-packages/nvidia/nccl/lib/libnccl.so.2");
+}
+
+#[test]
+fn condas_copy_is_found() {
+    assert_found("CONDA_PREFIX", "lib/libnccl.so.2");
+}
+
+#[test]
+fn the_variable_may_name_a_folder() {
+    assert_found(VARIABLE, "libnccl.so.2");
+}
+
+#[test]
+fn calls_that_2_27_lacks_are_left_to_the_host() {
+    on("nccl_2_27", &[], |adaptor| {
+        let device = open(&adaptor, 0);
+        let has = [Call::Batch, Call::AllToAll, Call::Gather, Call::Scatter]
+            .map(|call| device.capabilities().has_call(call));
+        assert_eq!(has, [true, false, false, false]);
+    });
+}
+
+#[test]
+fn all_that_2_30_has_is_native() {
+    on("nccl", &[], |adaptor| {
+        let device = open(&adaptor, 0);
+        for &call in Call::COLLECTIVES {
+            for &dtype in DType::ALL {
+                assert!(Op::ALL.iter().all(|&op| device.capabilities().supports(call, dtype, op)));
+            }
+        }
+    });
+}
+
+#[test]
+fn a_gpu_before_sm90_moves_fp8_but_does_not_reduce_it() {
+    on("nccl", &[("STAND_IN_SM", "80")], |adaptor| {
+        let device = open(&adaptor, 0);
+        let has = [Call::Broadcast, Call::AllReduce]
+            .map(|call| device.capabilities().supports(call, DType::F8E4M3, Op::Sum));
+        assert_eq!(has, [true, false]);
+    });
+}
+
+#[test]
+fn an_nccl_before_2_24_is_never_given_fp8() {
+    on("nccl", &[("STAND_IN_NCCL_VERSION", "22105")], |adaptor| {
+        assert!(!open(&adaptor, 0).capabilities().supports(
+            Call::Broadcast,
+            DType::F8E5M2,
+            Op::Sum
+        ));
+    });
+}
+
+fn assert_shared_by(stand_in: &str, variables: &[(&str, &str)], expected: (&str, &str)) {
+    on(stand_in, &[&[("STAND_IN_DEVICES", "2")], variables].concat(), |adaptor| {
+        assert_eq!(adaptor.rank_environment(1, 2).unwrap().variables, []);
+        let sharing = adaptor.rank_environment(1, 3).unwrap();
+        assert!(sharing.variables.contains(&(expected.0.into(), expected.1.into())), "{sharing:?}");
+        assert!(sharing.note.unwrap().contains("share"));
+    });
+}
+
+#[test]
+fn ranks_share_gpus_by_the_switch_of_2_30() {
+    assert_shared_by("nccl", &[], ("NCCL_MULTI_RANK_GPU_ENABLE", "1"));
+}
+
+#[test]
+fn ranks_share_gpus_as_separate_hosts_on_2_27() {
+    assert_shared_by("nccl_2_27", &[], ("NCCL_HOSTID", "cclkit-rank-1"));
+}
+
+#[test]
+fn ranks_share_gpus_as_separate_hosts_where_the_switch_is_off() {
+    assert_shared_by(
+        "nccl",
+        &[("NCCL_MULTI_RANK_GPU_ENABLE", "0")],
+        ("NCCL_HOSTID", "cclkit-rank-1"),
+    );
+}
+
+#[test]
+fn an_unknown_result_code_arrives_with_the_librarys_text() {
+    on("nccl", &[("STAND_IN_FAIL", "ncclAllReduce:4711")], |adaptor| {
+        let said = ["ncclAllReduce", "unknown result code", "as was asked", "4711"];
+        assert_says(sum(&world(&adaptor, 1)[0]).unwrap_err(), ErrorKind::Vendor, &said);
+    });
+}
+
+#[test]
+fn an_unknown_code_of_the_driver_arrives_as_its_number() {
+    on("nccl", &[("STAND_IN_FAIL", "cuMemAlloc_v2:4711")], |adaptor| {
+        let error = open(&adaptor, 0).alloc(8).err().unwrap();
+        assert_says(error, ErrorKind::Vendor, &["cuMemAlloc", "4711"]);
+    });
+}
+
+#[test]
+fn a_threads_own_context_is_left_current() {
+    on("nccl", &[], |adaptor| {
+        assert_eq!(sum(&world(&adaptor, 1)[0]).unwrap(), 1.0);
+        let driver = Search::new(&[]).variable(VARIABLE).load().unwrap();
+        let mut current = std::ptr::dangling_mut();
+        // SAFETY: this is its prototype, and it writes one handle.
+        let code = unsafe {
+            let get: unsafe extern "C" fn(*mut *mut c_void) -> c_int =
+                driver.get("cuCtxGetCurrent").unwrap();
+            get(&mut current)
+        };
+        assert!(code == 0 && current.is_null());
+    });
+}
+
+#[test]
+fn blocking_communicators_work_where_the_user_asks_for_them() {
+    on("nccl", &[("NCCL_COMM_BLOCKING", "1")], |adaptor| {
+        let comms = std::sync::Mutex::new(world(&adaptor, 2));
+        each_rank(2, |_| {
+            let comm = comms.lock().unwrap().pop().unwrap();
+            assert_eq!(sum(&comm).unwrap(), 2.0);
+        });
+    });
+}
+
+#[test]
+fn abort_ends_a_first_call_that_waits_for_its_peer() {
+    on("nccl", &[], |adaptor| {
+        let comm = &world(&adaptor, 2).leak()[0];
+        let ended = blocks(|| sum(comm));
+        comm.abort().unwrap();
+        assert_eq!(ended.recv().unwrap().unwrap_err().kind(), ErrorKind::Cancelled);
+    });
+}
+
+#[test]
+fn abort_ends_a_queued_call_and_the_copy_that_blocks_behind_it() {
+    on("nccl", &[], |adaptor| {
+        let comms = &*world(&adaptor, 2).leak();
+        each_rank(2, |rank| assert_eq!(sum(&comms[rank]).unwrap(), 2.0));
+        let ended = blocks(|| sum(&comms[0]));
+        comms[0].abort().unwrap();
+        assert_eq!(ended.recv().unwrap().unwrap_err().kind(), ErrorKind::Cancelled);
+    });
+}
