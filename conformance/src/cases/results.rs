@@ -151,7 +151,7 @@ impl Plan {
         for (index, count) in (0..=9).chain(around_powers).enumerate() {
             let index = index + self.phase();
             let case = Operation { count, ..self.case(turn(&DTYPES, index), index) };
-            let (in_place, offset) = (index % 2 == 0, turn(Offset::ALL, index));
+            let (in_place, offset) = (index.is_multiple_of(2), turn(Offset::ALL, index));
             cases.push(Operation { in_place, offset, ..case });
             if count <= self.ranks + 1 {
                 cases.extend([case, Operation { in_place: true, ..case }]);

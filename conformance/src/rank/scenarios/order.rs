@@ -154,7 +154,7 @@ impl Scene<'_> {
             let image = self.image_of(Operation { traffic: Traffic::AllPairs, ..batch }, round);
             let [staged] = rig.place_each(arena, [image]);
             rig.load([&staged]);
-            if (rig.rank + round) % 2 == 0 {
+            if (rig.rank + round).is_multiple_of(2) {
                 rig.call(&staged, &rig.world, &rig.stream);
             } else {
                 rig.link.doing("in the plain transfers that match", Some(staged.image.operation));
