@@ -1,6 +1,9 @@
 //! Arguments that several commands share.
 
+use std::path::PathBuf;
+
 use cclkit::{Adaptor, Config, Options, Result};
+use cclkit_conformance::report::OutputFile;
 
 /// Which adaptor a command works on, and with which options.
 #[derive(clap::Args)]
@@ -27,5 +30,20 @@ impl AdaptorArgs {
         };
         adaptor.check_options(&options)?;
         Ok((adaptor, options))
+    }
+}
+
+/// Where a command also writes what it found.
+#[derive(clap::Args)]
+pub(crate) struct JsonArgs {
+    /// Write the same as JSON
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+}
+
+impl JsonArgs {
+    /// Checks that the file can be written, before the work.
+    pub(crate) fn open(&self) -> Result<Option<OutputFile>> {
+        self.json.as_deref().map(OutputFile::new).transpose()
     }
 }

@@ -4,6 +4,8 @@ mod arguments;
 mod bench;
 mod completions;
 mod conform;
+mod doctor;
+mod list;
 mod new;
 mod output;
 mod run;
@@ -30,6 +32,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    List(list::Args),
+    Doctor(doctor::Args),
     New(new::Args),
     Run(run::Args),
     Bench(Box<bench::Args>),
@@ -41,6 +45,8 @@ impl Command {
     /// `Ok` holds 0, or 1 if a check failed. An `Err` means that the command could not run.
     fn run(self) -> Result<ExitCode> {
         match self {
+            Self::List(args) => args.run(),
+            Self::Doctor(args) => args.run(),
             Self::New(args) => args.run(),
             Self::Run(args) => args.run(),
             Self::Bench(args) => args.run(),

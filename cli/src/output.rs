@@ -4,6 +4,8 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use cclkit_adaptor::{Error, Result};
+use cclkit_conformance::report::OutputFile;
+use serde::Serialize;
 
 /// `text` with every control character but the line end spelt out.
 pub(crate) fn escaped(text: impl Display) -> String {
@@ -42,6 +44,13 @@ pub(crate) fn print_aside(text: impl Display) {
 /// Prints an error and its help to standard error.
 pub(crate) fn print_error(error: &Error) {
     print_aside(format_args!("error: {error}"));
+}
+
+/// Writes `value` to `file`, if the user asked for one.
+pub(crate) fn write_json(file: Option<OutputFile>, value: &impl Serialize) -> Result<()> {
+    let Some(file) = file else { return Ok(()) };
+    let json = serde_json::to_string_pretty(value).expect("every key is text");
+    file.replace((json + "\n").as_bytes())
 }
 
 #[cfg(test)]

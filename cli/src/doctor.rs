@@ -1,0 +1,37 @@
+//! `cclkit doctor`.
+
+use std::process::ExitCode;
+
+use cclkit_adaptor::Result;
+use cclkit_doctor::Diagnosis;
+
+use crate::arguments::{AdaptorArgs, JsonArgs};
+use crate::output;
+
+/// Show what an adaptor loads and how each call is routed, and try it on two ranks
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  cclkit doctor --adaptor nccl
+  cclkit doctor --adaptor target/release/libcclkit_acme.so --json doctor.json")]
+pub(crate) struct Args {
+    #[command(flatten)]
+    adaptor: AdaptorArgs,
+
+    #[command(flatten)]
+    json: JsonArgs,
+}
+
+impl Args {
+    pub(crate) fn run(self) -> Result<ExitCode> {
+        let json = self.json.open()?;
+        let (adaptor, options) = self.adaptor.load()?;
+        if let Some((json, plugin)) = json.as_ref().zip(adaptor.path()) {
+            json.spare(plugin)?;
+        }
+        let diagnosis = Diagnosis::of(&adaptor, &options);
+        output::print(&diagnosis)?;
+        output::write_json(json, &diagnosis)?;
+        Ok(if diagnosis.is_healthy() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+}

@@ -1,0 +1,46 @@
+//! `cclkit list`.
+
+mod common;
+
+use std::fs;
+use std::path::Path;
+
+use common::{Plugin, assert_mentions, cclkit, exits, read_json};
+use serde_json::{Value, json};
+
+/// What it prints, and the entries of its JSON, with plugins in `folders`.
+fn list(folders: &[&Path]) -> (String, Vec<Value>) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut command = cclkit(&["list", "--json"]);
+    command.arg(file.path()).env("CCLKIT_PLUGIN_PATH", std::env::join_paths(folders).unwrap());
+    let printed = exits(0, &mut command);
+    (printed, read_json(file.path())["adaptors"].as_array().unwrap().clone())
+}
+
+fn named<'a>(entries: &'a [Value], name: &str) -> Vec<&'a Value> {
+    entries.iter().filter(|entry| entry["name"] == name).collect()
+}
+
+#[test]
+fn a_broken_plugin_is_listed_with_its_reason_and_hides_no_other() {
+    let plugin = Plugin::with(&[]);
+    fs::write(plugin.folder().join("libcclkit_aaa.so"), "text").unwrap();
+    let (printed, entries) = list(&[plugin.folder()]);
+    assert_mentions(&printed, &["bundled", "acme", "aaa: ", "not a shared object"]);
+
+    let acme = json!({
+        "name": "acme", "version": "0.1.0", "path": plugin.file(), "available": true, "reason": null
+    });
+    assert_eq!(named(&entries, "acme"), [&acme]);
+    assert_eq!(named(&entries, "aaa")[0]["available"], false);
+    assert_eq!(named(&entries, "sim")[0]["available"], true);
+}
+
+#[test]
+fn a_name_that_two_plugins_share_is_available_from_neither() {
+    let (plugin, other) = (Plugin::with(&[]), tempfile::tempdir().unwrap());
+    fs::copy(plugin.file(), other.path().join("libcclkit_acme.so")).unwrap();
+    let (_, entries) = list(&[plugin.folder(), other.path()]);
+    let available = named(&entries, "acme").into_iter().map(|entry| &entry["available"]);
+    assert_eq!(Vec::from_iter(available), [false, false]);
+}

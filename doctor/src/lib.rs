@@ -1,0 +1,15 @@
+//! What `cclkit list` and `cclkit doctor` find out. Each result prints as text, and serialises as
+//! the command's JSON, where keys are only ever added.
+
+mod advice;
+mod diagnosis;
+mod listing;
+mod routes;
+mod smoke;
+mod text;
+
+pub use diagnosis::Diagnosis;
+pub use listing::Listing;
+
+/// The version of both JSON forms. It rises only if a key changes its meaning.
+const FORMAT: u32 = 1;
