@@ -11,7 +11,7 @@ use cclkit_adaptor::{
     Open, Progress, Result, Transfer, register_adaptor,
 };
 
-#[allow(dead_code, non_camel_case_types, non_upper_case_globals)]
+#[allow(dead_code, non_camel_case_types, non_snake_case, non_upper_case_globals)]
 mod sys {
     include!(concat!(env!("OUT_DIR"), "/bindings.rs"));
 }
