@@ -118,6 +118,27 @@ fn a_derived_batch_of_independent_transfers_meets_plain_ones_in_any_order() {
 }
 
 #[test]
+fn transfers_that_swap_streams_do_not_wait_for_each_other() {
+    for options in INDEPENDENT {
+        on_ranks(2, options, |comm, stream| {
+            let (peer, side) = (1 - comm.rank(), &comm.device().create_stream()?);
+            for (number, (sending, receiving)) in (0..).zip([(stream, side), (side, stream)]) {
+                let (message, mut inbox) = (sending.upload(&[number])?, receiving.zeros::<i32>(1)?);
+                std::thread::scope(|scope| {
+                    let sent =
+                        scope.spawn(|| comm.send(&message, peer, sending).and(sending.sync()));
+                    // Lets the send get onto the stream that the last receive was on.
+                    std::thread::sleep(Duration::from_millis(20));
+                    comm.recv(&mut inbox, peer, receiving).and(sent.join().unwrap())
+                })?;
+                assert_eq!(receiving.download(&inbox)?, [number]);
+            }
+            Ok(())
+        });
+    }
+}
+
+#[test]
 fn strict_mode_refuses_only_emulation_and_the_communicator_lives_on() {
     let mut strict = Config::default();
     strict.strict = true;

@@ -5,23 +5,31 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::Communicator;
 use super::worker::Worker;
+use crate::stream::Mark;
 use crate::{Result, Stream};
 
 #[derive(Default)]
 pub(super) struct Lane {
-    /// The stream of the last call. Whoever holds the lock has the turn.
-    stream: Mutex<Option<Stream>>,
+    /// Where the last call ended, on its stream. Whoever holds the lock has the turn.
+    last: Mutex<Option<Mark>>,
     pub(super) worker: Worker,
 }
 
-pub(super) type Turn<'a> = MutexGuard<'a, Option<Stream>>;
+pub(super) struct Turn<'a>(MutexGuard<'a, Option<Mark>>);
+
+impl Drop for Turn<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.iter_mut().for_each(Mark::renew);
+    }
+}
 
 impl Lane {
     /// Waits for the calls before this one, those that were spawned too.
     #[inline]
     pub(super) fn take_turn(&self, comm: &Communicator) -> Result<Turn<'_>> {
         self.worker.wait_until_idle(&comm.0.health)?;
-        let turn = self.stream.lock();
+        let turn = Turn(self.last.lock());
         comm.0.health.check()?;
         Ok(turn)
     }
@@ -31,8 +39,8 @@ impl Lane {
     pub(super) fn take_turn_on(&self, comm: &Communicator, stream: &Stream) -> Result<Turn<'_>> {
         let mut turn = self.take_turn(comm)?;
         stream.check()?;
-        if turn.as_ref() != Some(stream) {
-            change_stream(&mut turn, comm, stream)?;
+        if turn.0.as_ref().is_none_or(|last| last.stream != *stream) {
+            change_stream(&mut turn.0, comm, stream)?;
         }
         Ok(turn)
     }
@@ -40,12 +48,12 @@ impl Lane {
     /// Ends the worker, and returns the stream that holds what is left of the lane's work.
     pub(super) fn close(&mut self) -> Option<Stream> {
         self.worker.stop();
-        self.stream.get_mut().take()
+        self.last.get_mut().take().map(|last| last.stream)
     }
 }
 
 #[cold]
-fn change_stream(last: &mut Option<Stream>, comm: &Communicator, stream: &Stream) -> Result<()> {
+fn change_stream(last: &mut Option<Mark>, comm: &Communicator, stream: &Stream) -> Result<()> {
     if stream.device() != comm.device() {
         return Err(crate::Error::invalid_argument(format!(
             "the communicator is on {:?}, and the stream on another opening or another device, {:?}",
@@ -54,14 +62,15 @@ fn change_stream(last: &mut Option<Stream>, comm: &Communicator, stream: &Stream
         )));
     }
     let health = &comm.0.health;
-    if let Some(last) = last {
-        let pending = last.users().has_work_of(health);
+    if let Some(mark @ Mark { stream: last, .. }) = &*last {
+        // The old stream may hold another lane's transfer by now, which waits for this lane's next.
+        let pending = !mark.is_passed() && last.users().has_work_of(health);
         if pending {
             stream.wait_for(&last.record()?)?;
         }
         last.users().leave(health);
     }
     stream.users().enter(health);
-    *last = Some(stream.clone());
+    *last = Some(stream.mark());
     Ok(())
 }

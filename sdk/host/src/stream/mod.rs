@@ -51,6 +51,7 @@ impl Mark {
     }
 
     /// Moves the mark to the stream's present end.
+    #[inline]
     pub(crate) fn renew(&mut self) {
         self.syncs_begun = self.stream.0.syncs_begun.load(Ordering::SeqCst);
     }
