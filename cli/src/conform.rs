@@ -7,8 +7,8 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use cclkit::{Error, Options, Result};
-use cclkit_conformance::report::{CaseReport, Destinations, Status, Waivers};
-use cclkit_conformance::{Level, Settings, Suite};
+use cclkit_conformance::report::{CaseReport, Destinations, Report, Status, Waivers};
+use cclkit_conformance::{Level, Reference, Settings, Suite};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
@@ -20,6 +20,10 @@ use crate::output;
 pub(crate) struct Args {
     #[command(flatten)]
     adaptor: AdaptorArgs,
+
+    /// What to compare with: oracle, an adaptor to run live, or a file from `cclkit record`
+    #[arg(long, value_name = "oracle|A|RECORDING", default_value = "oracle", value_hint = clap::ValueHint::FilePath)]
+    reference: String,
 
     /// quick for each edit, standard for each commit, full for each release
     #[arg(long, default_value_t)]
@@ -37,7 +41,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "GLOB")]
     skip: Vec<String>,
 
-    /// The seed of every input [default: 0]
+    /// The seed of every input [default: a recording's own, else 0]
     #[arg(long, value_name = "N", value_parser = number::<u64>)]
     seed: Option<u64>,
 
@@ -70,7 +74,7 @@ pub(crate) struct Args {
     html: Option<PathBuf>,
 }
 
-fn number<T: std::str::FromStr>(text: &str) -> Result<T, T::Err> {
+pub(crate) fn number<T: std::str::FromStr>(text: &str) -> Result<T, T::Err> {
     text.trim().parse()
 }
 
@@ -84,25 +88,25 @@ impl Args {
         let files =
             Destinations::new(self.json.as_deref(), self.junit.as_deref(), self.html.as_deref())?;
         let (adaptor, options) = self.adaptor.load()?;
-        for input in self.waivers.as_deref().into_iter().chain(adaptor.path()) {
+        let reference = Reference::find(&self.reference)?;
+        for input in
+            [self.waivers.as_deref(), adaptor.path(), reference.path()].into_iter().flatten()
+        {
             files.spare(input)?;
         }
-        let suite = Suite::new(&adaptor, self.settings(options)?)?;
+        let suite = Suite::new(&adaptor, self.settings(options, reference)?)?;
         let report = suite.run(&*interrupt_flag()?, progress(suite.selected()))?;
 
         let written = files.write(&report);
         output::print(&report)?;
         written?;
-        Ok(ExitCode::from(match report.summary.failed {
-            _ if report.passed() => 0,
-            0 if report.interrupted => 2,
-            _ => 1,
-        }))
+        Ok(exit_code(&report))
     }
 
-    fn settings(self, options: Options) -> Result<Settings> {
+    fn settings(self, options: Options, reference: Reference) -> Result<Settings> {
         let mut settings = Settings::default();
         settings.options = options;
+        settings.reference = reference;
         settings.level = self.level;
         settings.ranks = self.ranks.concat();
         settings.filters = self.filter;
@@ -115,6 +119,14 @@ impl Args {
             self.waivers.as_deref().map(Waivers::read).transpose()?.unwrap_or_default();
         Ok(settings)
     }
+}
+
+pub(crate) fn exit_code(report: &Report) -> ExitCode {
+    ExitCode::from(match report.summary.failed {
+        _ if report.passed() => 0,
+        0 if report.interrupted => 2,
+        _ => 1,
+    })
 }
 
 /// A flag that Ctrl-C and its kin set, so that the reports are still written.

@@ -8,6 +8,7 @@ mod doctor;
 mod list;
 mod new;
 mod output;
+mod record;
 mod run;
 
 use std::process::ExitCode;
@@ -38,6 +39,7 @@ enum Command {
     Run(run::Args),
     Bench(Box<bench::Args>),
     Conform(conform::Args),
+    Record(record::Args),
     Completions(completions::Args),
 }
 
@@ -51,6 +53,7 @@ impl Command {
             Self::Run(args) => args.run(),
             Self::Bench(args) => args.run(),
             Self::Conform(args) => args.run(),
+            Self::Record(args) => args.run(),
             Self::Completions(args) => args.run(),
         }
     }

@@ -4,7 +4,8 @@
 //!
 //! The `suite` picks `cases` and hands them to the `supervisor`, which keeps one process per
 //! `rank`. A rank lays out each call as an `image`, whose right answers come from the `oracle`.
-//! `diagnosis` shrinks and groups what fails, for the [`report`].
+//! `diagnosis` shrinks and groups what fails, for the [`report`], which also says how the results
+//! compare with a `reference`.
 
 mod cases;
 mod diagnosis;
@@ -14,6 +15,7 @@ mod key;
 mod oracle;
 mod protocol;
 mod rank;
+mod reference;
 pub mod report;
 mod rule;
 mod suite;
@@ -22,6 +24,7 @@ mod testing;
 
 pub use cases::{Level, MAX_RANKS};
 pub use rank::serve_if_rank;
+pub use reference::{Recorder, Recording, Reference};
 pub use suite::{Settings, Suite};
 #[doc(hidden)]
 pub use testing::run_as_test;

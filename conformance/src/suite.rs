@@ -10,6 +10,7 @@ use crate::cases::{Case, Level, select};
 use crate::diagnosis::Diagnosis;
 use crate::fault::Symptom;
 use crate::protocol::{Evidence, Setup, Verdict};
+use crate::reference::{self, Recorder, Reference};
 use crate::report::{CaseReport, Report, RuleInfo, Status, Subject, Waivers};
 use crate::rule::Rule;
 use crate::supervisor::{Ending, Halt, Supervisor};
@@ -26,6 +27,8 @@ const MOST_HANGS: usize = 8;
 pub struct Settings {
     /// Options for the adaptor, which win over `CCLKIT_OPTIONS`.
     pub options: Options,
+    /// What the results are compared with.
+    pub reference: Reference,
     /// How much of the suite runs.
     pub level: Level,
     /// The world sizes; if empty, the level's.
@@ -34,7 +37,7 @@ pub struct Settings {
     pub filters: Vec<String>,
     /// Globs, ids or rules whose cases are left out.
     pub skips: Vec<String>,
-    /// The seed of every input; zero by default.
+    /// The seed of every input; by default a recording's own, else zero.
     pub seed: Option<u64>,
     /// How long no rank may move before a case has hung: `CCLKIT_TIMEOUT`, else 30 s, by default.
     pub timeout: Option<Duration>,
@@ -59,6 +62,8 @@ pub struct Suite {
     setup: Setup,
     pub(crate) cases: Vec<Case>,
     world_sizes: Vec<usize>,
+    /// The run of a live reference.
+    pub(crate) live: Option<Box<Recorder>>,
 }
 
 /// Sees each case before it is counted, with what it gave if it is a results case.
@@ -66,10 +71,16 @@ pub(crate) type Observer<'a> = &'a mut dyn FnMut(&mut CaseReport, Option<&Eviden
 
 impl Suite {
     /// Picks the cases, and finds the vendor's library and devices.
-    pub fn new(adaptor: &Adaptor, settings: Settings) -> Result<Self> {
+    pub fn new(adaptor: &Adaptor, mut settings: Settings) -> Result<Self> {
+        settings.seed = settings.reference.seed(settings.seed)?;
+        let mut suite = Self::alone(adaptor, settings, Config::from_env()?)?;
+        suite.live = Recorder::beside(&suite.settings)?.map(Box::new);
+        Ok(suite)
+    }
+
+    pub(crate) fn alone(adaptor: &Adaptor, settings: Settings, mut config: Config) -> Result<Self> {
         let Settings { level, ranks, filters, skips, .. } = &settings;
         let (cases, world_sizes) = select(*level, ranks, filters, skips)?;
-        let mut config = Config::from_env()?;
         config.options.extend(settings.options.iter());
         adaptor.check_options(&config.options)?;
         let is_set = std::env::var("CCLKIT_TIMEOUT").is_ok_and(|text| !text.trim().is_empty());
@@ -98,12 +109,20 @@ impl Suite {
                 .or(is_set.then_some(config.timeout))
                 .unwrap_or(DEFAULT_TIMEOUT),
         };
-        Ok(Self { adaptor: adaptor.clone(), subject, settings, setup, cases, world_sizes })
+        Ok(Self {
+            adaptor: adaptor.clone(),
+            subject,
+            settings,
+            setup,
+            cases,
+            world_sizes,
+            live: None,
+        })
     }
 
-    /// How many cases were selected.
+    /// How many cases will run, those of a live reference included.
     pub fn selected(&self) -> usize {
-        self.cases.len()
+        self.cases.len() + self.live.as_ref().map_or(0, |live| live.selected())
     }
 
     /// Runs the cases, and shows each to `progress`. Setting `interrupt` ends the run early, with
@@ -113,7 +132,7 @@ impl Suite {
         interrupt: &AtomicBool,
         mut progress: impl FnMut(&CaseReport),
     ) -> Result<Report> {
-        self.run_observed(interrupt, &mut |case, _| progress(case))
+        reference::run(self, interrupt, &mut progress)
     }
 
     pub(crate) fn run_observed(
@@ -206,6 +225,7 @@ impl Run<'_> {
             (line.call, line.dtype) = (Some(operation.call), Some(operation.dtype));
             line.op = operation.call.reduces().then_some(operation.op);
         }
+        line.error = evidence.filter(|evidence| !evidence.exact).map(|evidence| evidence.error);
         let mut halt = None;
         match verdict {
             Verdict::Passed => {}

@@ -1,0 +1,134 @@
+//! What a reference gave in each results case.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use cclkit::{Error, Result};
+use serde::{Deserialize, Serialize};
+
+use super::format;
+use crate::protocol::Evidence;
+use crate::report::{CaseReport, Report, Status, Subject};
+
+const MOST_BYTES: u64 = 64 << 20;
+
+/// Later failures keep only their rule, so that a badly wrong reference stays small too.
+const MOST_MESSAGES: usize = 50;
+const LONGEST_MESSAGE: usize = 1000;
+
+/// A reference's results, as `cclkit record` saves them.
+#[derive(Debug)]
+pub struct Recording {
+    pub(super) body: Box<Body>,
+    /// Where it was read from.
+    pub(super) path: Option<PathBuf>,
+}
+
+/// The stored form. Any change to it, or to a type in it, is a new format.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Body {
+    pub(super) cclkit: String,
+    pub(super) adaptor: Subject,
+    pub(super) level: String,
+    pub(super) seed: u64,
+    /// By a digest of the case's id. A case that the reference skipped is absent.
+    pub(super) cases: BTreeMap<Digest, Entry>,
+}
+
+pub(super) type Digest = [u8; 8];
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Entry {
+    /// Absent if the case did not get that far.
+    pub(super) results: Option<Results>,
+    /// What the oracle found wrong.
+    pub(super) failure: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Results {
+    pub(super) inputs: Digest,
+    pub(super) outputs: Digest,
+    /// The largest error as a share of its bound, where more than one output is right.
+    pub(super) error: Option<f64>,
+}
+
+impl From<&Evidence> for Results {
+    fn from(&Evidence { inputs, outputs, error, exact }: &Evidence) -> Self {
+        Self {
+            inputs: inputs.to_le_bytes(),
+            outputs: outputs.to_le_bytes(),
+            error: (!exact).then_some(error),
+        }
+    }
+}
+
+pub(super) fn key(id: &str) -> Digest {
+    std::array::from_fn({
+        let hash = blake3::hash(id.as_bytes());
+        move |index| hash.as_bytes()[index]
+    })
+}
+
+/// Collects entries while a reference runs.
+#[derive(Default)]
+pub(super) struct Draft {
+    cases: BTreeMap<Digest, Entry>,
+    failures: usize,
+}
+
+impl Draft {
+    pub(super) fn add(&mut self, case: &CaseReport, evidence: Option<&Evidence>) {
+        let failure = match case.status {
+            Status::Skipped => return,
+            Status::Passed => None,
+            Status::Failed | Status::Waived if self.failures < MOST_MESSAGES => {
+                let message = &case.message[..case.message.floor_char_boundary(LONGEST_MESSAGE)];
+                Some(format!("rule {}: {message}", case.rule))
+            }
+            Status::Failed | Status::Waived => Some(format!("rule {}", case.rule)),
+        };
+        self.failures += usize::from(failure.is_some());
+        self.cases.insert(key(&case.id), Entry { results: evidence.map(Results::from), failure });
+    }
+
+    pub(super) fn finish(self, report: &Report) -> Recording {
+        let body = Body {
+            cclkit: report.cclkit.clone(),
+            adaptor: report.adaptor.clone(),
+            level: report.level.clone(),
+            seed: report.seed,
+            cases: self.cases,
+        };
+        Recording { body: Box::new(body), path: None }
+    }
+}
+
+impl Recording {
+    /// Reads a file, and refuses one that is cut short, altered or of a newer format.
+    pub fn read(path: &Path) -> Result<Self> {
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes))
+            .map_err(|cause| Error::system(format!("cannot read {}", path.display()), cause))?;
+        let body = match bytes.len() as u64 {
+            0..=MOST_BYTES => format::decode(&bytes),
+            _ => Err(Error::invalid_argument("it is over 64 MiB, so it is not a recording")),
+        };
+        Ok(Self {
+            body: body.map(Box::new).map_err(|error| error.context(path.display()))?,
+            path: Some(path.to_owned()),
+        })
+    }
+
+    /// The content of its file.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        format::encode(&self.body)
+    }
+
+    pub(super) fn seed(&self) -> u64 {
+        self.body.seed
+    }
+}
