@@ -5,6 +5,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use super::tables::{self, Matrix, Tally};
 use super::text::{block, counted, line, listed, number};
 use super::{Finding, Report, Route, Status, wording};
+use crate::cases::call_name;
 
 /// The most case ids in one list. The JSON has them all.
 const MOST_IDS: usize = 100;
@@ -145,7 +146,7 @@ fn support(matrix: &Matrix<'_>) -> Markup {
                 p.lead {
                     "A cell stands for all the cases of one call, op and data type, across world "
                     "sizes, lengths and buffer layouts. N, D and E mean that all that ran passed, "
-                    "and name the slowest route that any took."
+                    "and name the slowest route that any took. A blank cell had no case in this run."
                 }
                 div.scroll { table.matrix {
                     thead { tr {
@@ -154,7 +155,7 @@ fn support(matrix: &Matrix<'_>) -> Markup {
                     } }
                     @for (call, ops) in &matrix.calls {
                         tbody { @for (index, (op, row)) in ops.iter().enumerate() { tr {
-                            @if index == 0 { th scope="rowgroup" rowspan=(ops.len()) { (call) } }
+                            @if index == 0 { th scope="rowgroup" rowspan=(ops.len()) { (call_name(*call)) } }
                             th.op scope="row" { @if let Some(op) = op { (op) } }
                             @for dtype in &matrix.dtypes {
                                 @if let Some(tally) = row.get(dtype) { (cell(tally)) } @else { td {} }

@@ -8,6 +8,7 @@ use cclkit_adaptor::{DType, Op};
 use super::tables::{self, Matrix, Row, Tally};
 use super::text::{block, counted, line, listed, number};
 use super::{Finding, Report, Route, Status, wording};
+use crate::cases::call_name;
 
 /// The other forms hold every item; a screen holds only so many.
 const MOST_FINDINGS: usize = 12;
@@ -71,7 +72,7 @@ fn write_matrix(out: &mut Formatter<'_>, matrix: &Matrix<'_>) -> Result {
     write_row("", &DType::name, "route")?;
     let mut marks = BTreeSet::new();
     for (call, ops) in &matrix.calls {
-        write_row(call.name(), &|dtype| mark(ops, dtype), &routes(ops))?;
+        write_row(call_name(*call), &|dtype| mark(ops, dtype), &routes(ops))?;
         marks.extend(matrix.dtypes.iter().map(|&dtype| mark(ops, dtype)));
     }
     writeln!(out)?;

@@ -47,8 +47,13 @@ struct Waiver {
 }
 
 impl Waiver {
+    /// The whole id, or its first parts.
+    fn matches(&self, id: &str) -> bool {
+        self.ids.is_match(id) || id.match_indices('/').any(|(end, _)| self.ids.is_match(&id[..end]))
+    }
+
     fn covers(&self, case: &CaseReport) -> bool {
-        self.ids.is_match(&case.id) && self.rule.as_ref().is_none_or(|rule| *rule == case.rule)
+        self.matches(&case.id) && self.rule.as_ref().is_none_or(|rule| *rule == case.rule)
     }
 }
 
@@ -72,15 +77,23 @@ impl Waivers {
         let text = str::from_utf8(&bytes).map_err(|cause| {
             at(cause.valid_up_to(), "the text is not UTF-8").with_help("save the file as UTF-8")
         })?;
-        Self::parse(text).map_err(|(span, what)| at(span.start, &what).with_help(HELP))
+        Self::parse(text).map_err(|(span, what)| {
+            let line = text.lines().nth(line_of(&bytes, span.start) - 1).unwrap_or_default();
+            // Spelt out, since a no-break space or a curly quote looks right.
+            let shown = line.chars().take(120).map(|each| {
+                if each.is_ascii() { each.into() } else { each.escape_unicode().to_string() }
+            });
+            at(span.start, &format!("{what}\n  | {}", shown.collect::<String>())).with_help(HELP)
+        })
     }
 
     fn parse(text: &str) -> Result<Self, Mistake> {
         let document: Document = toml::from_str(text)
             .map_err(|cause| (cause.span().unwrap_or_default(), cause.message().to_owned()))?;
         let waiver = |Entry { pattern, reason, rule }: Entry| {
-            let glob =
-                GlobBuilder::new(filled(&pattern, "pattern")?).case_insensitive(true).build();
+            let glob = GlobBuilder::new(filled(&pattern, "pattern")?.trim_end_matches('/'))
+                .case_insensitive(true)
+                .build();
             Ok(Waiver {
                 ids: glob.map_err(|cause| (pattern.span(), cause.to_string()))?.compile_matcher(),
                 rule: rule.as_ref().map(rule_id).transpose()?,
@@ -110,7 +123,7 @@ impl Waivers {
             rule: waiver.rule.clone(),
             reason: waiver.reason.clone(),
             line: waiver.line,
-            matched: ran.clone().filter(|case| waiver.ids.is_match(&case.id)).count(),
+            matched: ran.clone().filter(|case| waiver.matches(&case.id)).count(),
             waived: waived.clone().filter(|case| waiver.covers(case)).count(),
         };
         self.0.iter().map(use_of).collect()

@@ -29,6 +29,7 @@ fn a_file_reads_the_same_however_it_is_saved() {
         format!("\u{feff}{CLEAN}"),
         format!("\n# known\n\n{}", CLEAN.replace('\n', "  \n\n")),
         CLEAN.replace("all_reduce/f64/*", " All_Reduce/F64/* ").trim_end().to_owned(),
+        CLEAN.replace("/*", ""),
         format!("{CLEAN}rule = \" r7\""),
     ] {
         let report = run(&read(&text).unwrap());
@@ -71,6 +72,7 @@ fn a_mistake_gets_its_line() {
         (CLEAN.replace("no f64 unit", " "), "line 6: the reason is empty"),
         (CLEAN.replace("f64/*", "[f64"), "line 5: error parsing glob"),
         (CLEAN.replace("*\"", "*"), "line 5: "),
+        (CLEAN.replace("pattern = ", "pattern =\u{a0}"), "| pattern =\\u{a0}\"all_reduce"),
         (format!("{CLEAN}rule = \"avg\""), "line 7: \"avg\" is not a rule"),
     ] {
         for first in [CLEAN.to_owned(), format!("\u{feff}{}", CLEAN.replace('\n', "\r\n"))] {
