@@ -17,6 +17,8 @@
 //! passes it through the plugin's C table. Bridges with pointers and streams of their own use
 //! [`Communicator::raw`].
 
+#[doc(hidden)]
+pub mod bridge;
 mod buffer;
 mod communicator;
 mod device;

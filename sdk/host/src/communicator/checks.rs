@@ -55,7 +55,7 @@ fn overlap(one: &Range<usize>, other: &Range<usize>) -> bool {
 
 /// The call as an adaptor may see it: with its unused fields cleared.
 #[inline]
-pub(super) fn collective(call: &Collective, rank: usize, world_size: usize) -> Result<Collective> {
+pub(crate) fn collective(call: &Collective, rank: usize, world_size: usize) -> Result<Collective> {
     if call.call > Call::Scatter || call.call == Call::AllToAllV {
         return refuse(|| "this call has a method of its own, and takes no Collective".into());
     }
@@ -127,7 +127,7 @@ fn transfer_span(transfer: &Transfer) -> Result<Range<usize>> {
 }
 
 #[inline]
-pub(super) fn transfer(transfer: &Transfer, rank: usize, world_size: usize) -> Result<()> {
+pub(crate) fn transfer(transfer: &Transfer, rank: usize, world_size: usize) -> Result<()> {
     rank_in_range("peer", transfer.peer, world_size)?;
     if transfer.peer == rank {
         return refuse(|| {
@@ -139,7 +139,7 @@ pub(super) fn transfer(transfer: &Transfer, rank: usize, world_size: usize) -> R
     transfer_span(transfer).map(drop)
 }
 
-pub(super) fn batch(transfers: &[Transfer], rank: usize, world_size: usize) -> Result<()> {
+pub(crate) fn batch(transfers: &[Transfer], rank: usize, world_size: usize) -> Result<()> {
     transfers.iter().try_for_each(|transfer| rank_in_range("peer", transfer.peer, world_size))?;
     let own = |direction| {
         let to_self = transfers.iter().filter(|transfer| {

@@ -1,7 +1,7 @@
 //! A rank's end of a group: joining it, checking calls, and keeping them in order.
 
 mod agreement;
-mod checks;
+pub(crate) mod checks;
 mod init;
 mod lane;
 mod raw;

@@ -149,6 +149,11 @@ impl Stream {
         self.0.handle()
     }
 
+    #[inline]
+    pub(crate) fn is_adopted(&self) -> bool {
+        self.0.adopted
+    }
+
     /// The error that has ended this stream's use, if any.
     #[inline]
     pub(crate) fn check(&self) -> Result<()> {
