@@ -1,12 +1,15 @@
 //! Finds and loads a vendor's shared library.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::path::{Path, PathBuf};
 
 use cclkit_adaptor::{Error, Library, Result};
 use libloading::os::unix;
 
 use crate::text;
+
+/// Only cclkit's own `libnccl.so.2` exports it. As an adaptor's library, that would call itself.
+const BRIDGE_MARK: &CStr = c"cclkit_nccl_set_device";
 
 /// Where to look for a library.
 ///
@@ -117,10 +120,18 @@ struct LinkMap {
 
 impl SharedLibrary {
     fn open(file: &Path, flags: c_int) -> Result<Self, String> {
+        // SAFETY: the handle is open, or stands for the whole process.
+        let has_bridge = |handle| !unsafe { libc::dlsym(handle, BRIDGE_MARK.as_ptr()) }.is_null();
+        // The library's calls to its own functions must not land in the bridge either.
+        let flags =
+            if has_bridge(libc::RTLD_DEFAULT) { flags | libc::RTLD_DEEPBIND } else { flags };
         // SAFETY: running the vendor's initialisers is what the user asked for.
         let handle = unsafe { unix::Library::open(Some(file), unix::RTLD_NOW | flags) }
             .map_err(|error| loader_text(&error))?
             .into_raw();
+        if has_bridge(handle) {
+            return Err("it is cclkit's own libnccl.so.2, not the vendor's".to_owned());
+        }
         let mut map: *const LinkMap = std::ptr::null();
         // SAFETY: the handle is open for good, and this request writes a pointer to its map.
         let path = unsafe {
