@@ -1,0 +1,197 @@
+//! Making, asking and ending communicators.
+
+use std::ffi::c_char;
+
+use cclkit::bridge::given;
+use cclkit::{Communicator, Config, Error, Result, UniqueId, parse_timeout};
+use cclkit_adaptor::abi::{cclkit_status, from_c_text};
+
+use crate::device::{add_options, cclkit_device, find};
+use crate::status::{answer, handle, release};
+
+/// The colour of a rank that takes no part in a split.
+pub const CCLKIT_NO_COLOUR: i32 = -1;
+
+/// One rank's end of a group of ranks.
+pub struct cclkit_comm(pub(crate) Communicator);
+
+/// Names one future communicator. Whoever holds it can join, so keep it out of logs.
+#[repr(C)]
+pub struct cclkit_unique_id {
+    /// Pass all of them on unchanged.
+    pub bytes: [u8; 128],
+}
+
+/// How a communicator behaves. A field of zero leaves it to the variable, or the default.
+#[repr(C)]
+pub struct cclkit_config {
+    /// sizeof(cclkit_config).
+    pub size: usize,
+    /// Its name in logs and errors.
+    pub name: *const c_char,
+    /// "KEY=VALUE,..." for the adaptor, on top of CCLKIT_OPTIONS.
+    pub options: *const c_char,
+    /// How long init, a blocked call or a wait may last, in seconds. CCLKIT_TIMEOUT.
+    pub timeout: f64,
+    /// Refuse calls that would be emulated through host memory. CCLKIT_STRICT.
+    pub strict: bool,
+    /// Compare each call's arguments across ranks before data moves. CCLKIT_CHECK.
+    pub check: bool,
+}
+
+/// # Safety
+/// `given` is null, or has its `size`; its texts are null, or end in a zero byte.
+unsafe fn read(given: *const cclkit_config, mut config: Config) -> Result<Config> {
+    // SAFETY: the caller's promise.
+    let Some(&size) = (unsafe { given.cast::<usize>().as_ref() }) else { return Ok(config) };
+    if size < size_of::<cclkit_config>() {
+        return Err(Error::invalid_argument(format!("the config's size is {size}"))
+            .with_help("set it to sizeof(cclkit_config)"));
+    }
+    // SAFETY: the caller's promise, and the whole struct is there.
+    let given = unsafe {
+        config.name = from_c_text((*given).name).unwrap_or(config.name);
+        add_options(&mut config.options, (*given).options)?;
+        &*given
+    };
+    if given.timeout != 0.0 {
+        config.timeout = parse_timeout(&given.timeout.to_string())
+            .map_err(|error| error.context("the config's timeout"))?;
+    }
+    config.strict |= given.strict;
+    config.check |= given.check;
+    Ok(config)
+}
+
+/// Makes the id for one cclkit_comm_init. This process must live until all ranks have joined.
+#[unsafe(no_mangle)]
+pub extern "C" fn cclkit_unique_id_create(
+    id: Option<&mut cclkit_unique_id>,
+    error: Option<&mut *mut c_char>,
+) -> cclkit_status {
+    answer(error, || {
+        let id = given(id, "id")?;
+        id.bytes = UniqueId::new()?.to_bytes();
+        Ok(())
+    })
+}
+
+/// Joins the communicator that `id` names, and waits for the other ranks to. `config` may be null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cclkit_comm_init(
+    device: Option<&cclkit_device>,
+    id: Option<&cclkit_unique_id>,
+    rank: u32,
+    world_size: u32,
+    config: *const cclkit_config,
+    comm: Option<&mut *mut cclkit_comm>,
+    error: Option<&mut *mut c_char>,
+) -> cclkit_status {
+    answer(error, || {
+        let (device, comm) = (&given(device, "device")?.device, given(comm, "comm")?);
+        let id = UniqueId::from_bytes(&given(id, "id")?.bytes)?;
+        // SAFETY: the caller's promise.
+        let config = unsafe { read(config, Config::from_env()?) }?;
+        let joined = Communicator::init(device, &id, rank as usize, world_size as usize, &config)?;
+        *comm = handle(cclkit_comm(joined));
+        Ok(())
+    })
+}
+
+/// Opens the device of this process's local rank, and joins the other processes of its launcher's
+/// job. With no launcher it is the only rank. `adaptor` is as in cclkit_device_open.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cclkit_comm_from_launcher(
+    adaptor: *const c_char,
+    config: *const cclkit_config,
+    device: Option<&mut *mut cclkit_device>,
+    comm: Option<&mut *mut cclkit_comm>,
+    error: Option<&mut *mut c_char>,
+) -> cclkit_status {
+    answer(error, || {
+        let (device, comm) = (given(device, "device")?, given(comm, "comm")?);
+        // SAFETY: the caller's promise.
+        let (adaptor, config) = unsafe { (find(adaptor)?, read(config, Config::from_env()?)?) };
+        let joined = Communicator::from_launcher(&adaptor, &config)?;
+        *device = handle(cclkit_device::new(joined.device().clone()));
+        *comm = handle(cclkit_comm(joined));
+        Ok(())
+    })
+}
+
+/// Makes a communicator over the ranks that pass the same colour, ordered by `key` and then by their
+/// rank here. Every rank calls this; with CCLKIT_NO_COLOUR it gets null. `config` goes on top of the
+/// parent's, and may be null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cclkit_comm_split(
+    comm: Option<&cclkit_comm>,
+    colour: i32,
+    key: i64,
+    config: *const cclkit_config,
+    child: Option<&mut *mut cclkit_comm>,
+    error: Option<&mut *mut c_char>,
+) -> cclkit_status {
+    answer(error, || {
+        let (comm, child) = (&given(comm, "comm")?.0, given(child, "child")?);
+        if colour < CCLKIT_NO_COLOUR {
+            return Err(Error::invalid_argument(format!("the colour {colour} is negative"))
+                .with_help("pass CCLKIT_NO_COLOUR to take no part"));
+        }
+        // SAFETY: the caller's promise.
+        let config = unsafe { read(config, comm.config().clone()) }?;
+        let made = comm.split(colour.try_into().ok(), key, &config)?;
+        *child = made.map_or(std::ptr::null_mut(), |made| handle(cclkit_comm(made)));
+        Ok(())
+    })
+}
+
+/// This rank.
+#[unsafe(no_mangle)]
+pub extern "C" fn cclkit_comm_rank(
+    comm: Option<&cclkit_comm>,
+    rank: Option<&mut u32>,
+    error: Option<&mut *mut c_char>,
+) -> cclkit_status {
+    answer(error, || {
+        *given(rank, "rank")? = given(comm, "comm")?.0.rank() as u32;
+        Ok(())
+    })
+}
+
+/// How many ranks there are.
+#[unsafe(no_mangle)]
+pub extern "C" fn cclkit_comm_world_size(
+    comm: Option<&cclkit_comm>,
+    world_size: Option<&mut u32>,
+    error: Option<&mut *mut c_char>,
+) -> cclkit_status {
+    answer(error, || {
+        *given(world_size, "world_size")? = given(comm, "comm")?.0.world_size() as u32;
+        Ok(())
+    })
+}
+
+/// Returns the error that has ended the communicator, if any. It does not block.
+#[unsafe(no_mangle)]
+pub extern "C" fn cclkit_comm_check(
+    comm: Option<&cclkit_comm>,
+    error: Option<&mut *mut c_char>,
+) -> cclkit_status {
+    answer(error, || given(comm, "comm")?.0.check())
+}
+
+/// Ends the communicator on every rank, also while another thread is in a call on it. The handle
+/// must still be destroyed.
+#[unsafe(no_mangle)]
+pub extern "C" fn cclkit_comm_abort(
+    comm: Option<&cclkit_comm>,
+    error: Option<&mut *mut c_char>,
+) -> cclkit_status {
+    answer(error, || given(comm, "comm")?.0.abort())
+}
+
+/// Waits for the communicator's work, says goodbye to the peers, and releases the handle.
+#[unsafe(no_mangle)]
+pub extern "C" fn cclkit_comm_destroy(comm: Option<Box<cclkit_comm>>) {
+    release(comm);
+}

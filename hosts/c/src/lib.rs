@@ -1,0 +1,24 @@
+//! cclkit's C API, from which `include/cclkit.h` is generated. `docs/c-api.md` is its manual.
+//!
+//! A pointer that C may leave null is an `Option` here, and every fallible body runs in
+//! `status::answer`, which catches panics.
+
+#![expect(non_camel_case_types, reason = "these are the header's names")]
+#![expect(clippy::missing_safety_doc, reason = "the header's opening states the rules once")]
+
+mod calls;
+mod comm;
+mod device;
+mod status;
+mod stream;
+
+pub use calls::*;
+pub use comm::*;
+pub use device::*;
+pub use status::*;
+pub use stream::*;
+
+use cclkit_hccl as _;
+use cclkit_nccl as _;
+use cclkit_shm as _;
+use cclkit_sim as _;

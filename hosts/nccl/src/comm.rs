@@ -1,0 +1,148 @@
+//! `ncclComm_t`: its state, its queries and its end.
+
+use std::collections::BTreeMap;
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use cclkit::bridge::{Handles, Member, Order, given};
+use cclkit::{Communicator, Error, Feature, Progress, Result};
+use parking_lot::Mutex;
+
+use crate::calls::Factor;
+use crate::results::{Success, misuse, note};
+
+pub(crate) static COMMS: Handles<Comm> = Handles::new("communicator");
+
+/// A handle exists before its init is over, in a group or with a non-blocking config.
+#[derive(Default)]
+pub(crate) struct Comm {
+    outcome: OnceLock<Result<Ready>>,
+    finalized: AtomicBool,
+    /// Its PreMulSum ops, by their `ncclRedOp_t`.
+    pub(crate) factors: Mutex<BTreeMap<c_int, Factor>>,
+}
+
+pub(crate) struct Ready {
+    pub(crate) member: Arc<Member>,
+    null_stream: Order,
+}
+
+impl Comm {
+    pub(crate) fn end_init(&self, member: Result<Member>) -> Result<()> {
+        let outcome = self.outcome.get_or_init(|| member.and_then(Ready::new));
+        outcome.as_ref().map(drop).map_err(Error::clone)
+    }
+
+    #[inline]
+    pub(crate) fn ready(&self) -> Result<&Ready> {
+        let early = || {
+            Error::invalid_argument("the communicator's init is not over").with_help(
+                "end its group, or poll ncclCommGetAsyncError until it gives ncclSuccess",
+            )
+        };
+        self.outcome.get().ok_or_else(early)?.as_ref().map_err(Error::clone)
+    }
+
+    /// As [`ready`](Self::ready), for a call that communicates.
+    #[inline]
+    pub(crate) fn usable(&self) -> Result<&Ready> {
+        if self.finalized.load(Ordering::Relaxed) {
+            return Err(misuse("the communicator was finalized"));
+        }
+        self.ready()
+    }
+}
+
+impl Ready {
+    fn new(member: Member) -> Result<Self> {
+        let device = member.comm().device();
+        let has = |feature| device.capabilities().has(feature);
+        // SAFETY: the default stream lasts as long as the device.
+        let default = has(Feature::AdoptStream).then(|| unsafe { device.adopt_stream(0) });
+        // A program that has no runtime has no way to wait for a stream.
+        let null_stream = match default.transpose()? {
+            Some(stream) if !has(Feature::HostMemory) => Order::On(stream),
+            default => Order::Finish(default),
+        };
+        Ok(Self { member: Arc::new(member), null_stream })
+    }
+
+    /// # Safety
+    /// `stream` is null, or a stream of the device until the call or its group has returned.
+    #[inline]
+    pub(crate) unsafe fn order(&self, stream: usize) -> Result<Order> {
+        if stream == 0 {
+            return Ok(self.null_stream.clone());
+        }
+        // SAFETY: the caller's promise. A member keeps no adopted stream.
+        let adopted = unsafe { self.member.comm().device().adopt_stream(stream) };
+        adopted.map(Order::On).map_err(|error| {
+            error.context(format_args!("stream {stream:#x}")).with_help("pass the null stream")
+        })
+    }
+}
+
+/// A rank, a count or an index, which C passes with a sign.
+#[inline]
+pub(crate) fn natural(number: c_int, role: &str) -> Result<usize> {
+    number.try_into().map_err(|_| Error::invalid_argument(format!("{role} {number} is negative")))
+}
+
+fn query(comm: usize, out: Option<&mut c_int>, ask: fn(&Communicator) -> usize) -> Result<()> {
+    *given(out, "the output")? = ask(COMMS.get(comm)?.ready()?.member.comm()) as c_int;
+    Ok(())
+}
+
+/// Ends the handle at once, and the communicator when no call is using it.
+fn remove(comm: usize, last_act: fn(&Communicator) -> Result<()>) -> Result<()> {
+    if comm == 0 {
+        return Ok(());
+    }
+    COMMS.remove(comm)?.ready().map_or(Ok(()), |ready| last_act(ready.member.comm()))
+}
+
+exports!(
+    fn ncclCommCount(comm: usize, count: Option<&mut c_int>) -> Result<()> {
+        query(comm, count, Communicator::world_size)
+    }
+
+    fn ncclCommUserRank(comm: usize, rank: Option<&mut c_int>) -> Result<()> {
+        query(comm, rank, Communicator::rank)
+    }
+
+    fn ncclCommCuDevice(comm: usize, device: Option<&mut c_int>) -> Result<()> {
+        query(comm, device, |comm| comm.device().index())
+    }
+
+    fn ncclCommGetAsyncError(comm: usize, result: Option<&mut c_int>) -> Result<()> {
+        let (comm, result) = (COMMS.get(comm)?, given(result, "asyncError")?);
+        let state = match comm.outcome.get() {
+            None => Ok(Progress::Pending),
+            Some(Ok(ready)) => ready.member.comm().check().map(|()| Progress::Done),
+            Some(Err(error)) => Err(error.clone()),
+        };
+        *result = state.map_or_else(|error| note(&error), Success::code);
+        Ok(())
+    }
+
+    fn ncclCommFinalize(comm: usize) -> Result<()> {
+        if comm == 0 {
+            return Ok(());
+        }
+        let comm = COMMS.get(comm)?;
+        let ready = comm.ready()?;
+        if comm.finalized.swap(true, Ordering::Relaxed) {
+            return Err(Error::invalid_argument("the communicator was finalized already"));
+        }
+        ready.member.flush()
+    }
+
+    fn ncclCommDestroy(comm: usize) -> Result<()> {
+        remove(comm, |_| Ok(()))
+    }
+
+    fn ncclCommAbort(comm: usize) -> Result<()> {
+        remove(comm, Communicator::abort)
+    }
+);

@@ -1,0 +1,201 @@
+//! Making communicators: by rank, all at once, and by splitting.
+
+use std::collections::BTreeMap;
+use std::ffi::c_int;
+use std::sync::Arc;
+use std::thread;
+
+use cclkit::bridge::{Member, array, given, guard};
+use cclkit::{Config, Device, Error, ErrorKind, Progress, Result, UniqueId};
+
+use crate::comm::{COMMS, Comm, natural};
+use crate::config::{RawConfig, Settings};
+use crate::{devices, group};
+
+const NO_COLOUR: c_int = -1;
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct RawId([u8; UniqueId::BYTES]);
+
+/// An init or a split that has yet to run.
+pub(crate) struct Task {
+    comm: Arc<Comm>,
+    device: Device,
+    /// The handle of the communicator that it occupies: a split's parent, or else its own.
+    queue: usize,
+    blocking: bool,
+    join: Box<dyn FnOnce() -> Result<Option<Member>> + Send>,
+}
+
+impl Task {
+    /// The task, and the handle of its communicator.
+    fn init(
+        device: Device,
+        id: UniqueId,
+        (rank, world_size): (usize, usize),
+        Settings { config, blocking }: Settings,
+    ) -> (Self, usize) {
+        let (comm, own) = (Arc::<Comm>::default(), device.clone());
+        let handle = COMMS.insert(Arc::clone(&comm));
+        let join = Box::new(move || Member::init(&own, &id, rank, world_size, &config).map(Some));
+        (Self { comm, device, queue: handle, blocking, join }, handle)
+    }
+
+    fn run(self) -> Result<()> {
+        guard(self.join).transpose().map_or(Ok(()), |member| self.comm.end_init(member))
+    }
+
+    /// Its group failed, so it never runs.
+    pub(crate) fn cancel(self, cause: &Error) {
+        let _ = self.comm.end_init(Err(cause.clone()));
+    }
+}
+
+/// Runs tasks beside each other, since they may be ranks of one communicator.
+pub(crate) fn launch(mut tasks: Vec<Task>) -> Result<Progress> {
+    tasks.iter().for_each(|task| devices::settle_on(&task.device));
+    let blocking = tasks.iter().any(|task| task.blocking);
+    if blocking && tasks.len() == 1 {
+        return tasks.remove(0).run().map(|()| Progress::Done);
+    }
+    let mut queues = BTreeMap::<usize, Vec<Task>>::new();
+    tasks.into_iter().for_each(|task| queues.entry(task.queue).or_default().push(task));
+    let start = |queue: Vec<Task>| {
+        let run = || queue.into_iter().map(Task::run).reduce(Result::and).unwrap_or(Ok(()));
+        let thread = thread::Builder::new().name("cclkit-init".into()).spawn(run);
+        thread.map_err(|cause| Error::system("starting a thread", cause))
+    };
+    let threads = queues.into_values().map(start).collect::<Result<Vec<_>>>()?;
+    if !blocking {
+        return Ok(Progress::Pending);
+    }
+    let panicked = |_| Err(Error::new(ErrorKind::Internal, "init panicked"));
+    let outcomes: Vec<_> =
+        threads.into_iter().map(|one| one.join().unwrap_or_else(panicked)).collect();
+    outcomes.into_iter().collect::<Result<()>>().map(|()| Progress::Done)
+}
+
+/// Runs the task now, or at the end of the group. `out` holds null if this fails.
+fn submit(
+    out: Option<&mut usize>,
+    prepare: impl FnOnce() -> Result<(Task, usize)>,
+) -> Result<Progress> {
+    group::spoiled_by(|| {
+        let out = given(out, "comm")?;
+        *out = 0;
+        let (task, handle) = prepare()?;
+        *out = handle;
+        group::add_task(task).inspect_err(|_| drop(COMMS.remove(std::mem::take(out))))
+    })
+}
+
+/// # Safety
+/// `config` is null, or an `ncclConfig_t`.
+unsafe fn by_rank(
+    world_size: c_int,
+    id: &RawId,
+    rank: c_int,
+    config: *const RawConfig,
+) -> Result<(Task, usize)> {
+    if !(0..world_size).contains(&rank) {
+        let text = format!("rank {rank} is out of range for {world_size} ranks");
+        return Err(Error::invalid_argument(text));
+    }
+    let (id, place) = (UniqueId::from_bytes(&id.0)?, (rank as usize, world_size as usize));
+    // SAFETY: the caller's promise.
+    let settings = unsafe { Settings::read(config, Config::from_env()?) }?;
+    Ok(Task::init(devices::for_rank(place.0)?, id, place, settings))
+}
+
+exports!(
+    fn ncclGetUniqueId(id: Option<&mut RawId>) -> Result<()> {
+        let id = given(id, "uniqueId")?;
+        id.0 = UniqueId::new()?.to_bytes();
+        Ok(())
+    }
+
+    fn ncclCommInitRank(
+        comm: Option<&mut usize>,
+        world_size: c_int,
+        id: RawId,
+        rank: c_int,
+    ) -> Result<Progress> {
+        // SAFETY: there is no config.
+        submit(comm, || unsafe { by_rank(world_size, &id, rank, std::ptr::null()) })
+    }
+
+    fn ncclCommInitRankConfig(
+        comm: Option<&mut usize>,
+        world_size: c_int,
+        id: RawId,
+        rank: c_int,
+        config: *const RawConfig,
+    ) -> Result<Progress> {
+        // SAFETY: the caller's promise.
+        submit(comm, || unsafe { by_rank(world_size, &id, rank, config) })
+    }
+
+    fn ncclCommInitRankScalable(
+        comm: Option<&mut usize>,
+        world_size: c_int,
+        rank: c_int,
+        id_count: c_int,
+        ids: Option<&RawId>,
+        config: *const RawConfig,
+    ) -> Result<Progress> {
+        submit(comm, || {
+            if id_count < 1 {
+                return Err(Error::invalid_argument(format!("there are {id_count} ids")));
+            }
+            // SAFETY: the caller's promise. Every rank has all ids, and one serves any number.
+            unsafe { by_rank(world_size, given(ids, "commIds")?, rank, config) }
+        })
+    }
+
+    fn ncclCommInitAll(comms: *mut usize, count: c_int, indices: *const c_int) -> Result<()> {
+        given((!comms.is_null()).then_some(()), "comm")?;
+        if !(1..=cclkit::MAX_WORLD_SIZE as c_int).contains(&count) {
+            return Err(Error::invalid_argument(format!("{count} devices are out of range")));
+        }
+        let devices: Vec<Device> = match indices.is_null() {
+            true => (0..count).map(devices::open).collect::<Result<_>>()?,
+            false => {
+                // SAFETY: the caller's promise.
+                let indices = unsafe { array(indices, count as usize, "devlist") }?;
+                indices.iter().copied().map(devices::open).collect::<Result<_>>()?
+            }
+        };
+        let (settings, id) =
+            (Settings { config: Config::from_env()?, blocking: true }, UniqueId::new()?);
+        let task =
+            |(rank, device)| Task::init(device, id, (rank, count as usize), settings.clone());
+        let (tasks, handles): (_, Vec<_>) = devices.into_iter().enumerate().map(task).unzip();
+        let outcome = launch(tasks).map(drop);
+        outcome.inspect_err(|_| handles.iter().for_each(|&one| drop(COMMS.remove(one))))?;
+        // SAFETY: the caller's promise of room for one handle per device.
+        unsafe { comms.copy_from(handles.as_ptr(), handles.len()) };
+        Ok(())
+    }
+
+    fn ncclCommSplit(
+        parent: usize,
+        colour: c_int,
+        key: c_int,
+        child: Option<&mut usize>,
+        config: *const RawConfig,
+    ) -> Result<Progress> {
+        submit(child, || {
+            let member = Arc::clone(&COMMS.get(parent)?.usable()?.member);
+            let colour = (colour != NO_COLOUR).then(|| natural(colour, "color")).transpose()?;
+            // SAFETY: the caller's promise.
+            let settings = unsafe { Settings::read(config, member.comm().config().clone()) }?;
+            let (comm, device) = (Arc::<Comm>::default(), member.comm().device().clone());
+            let handle = colour.map_or(0, |_| COMMS.insert(Arc::clone(&comm)));
+            let colour = colour.map(|colour| colour as u32);
+            let join = Box::new(move || member.split(colour, key.into(), &settings.config));
+            // It always blocks, so that the parent's next call cannot overtake it.
+            Ok((Task { comm, device, queue: parent, blocking: true, join }, handle))
+        })
+    }
+);

@@ -1,0 +1,21 @@
+//! NCCL's ABI over the adaptor that `CCLKIT_ADAPTOR` names. `docs/nccl-abi.md` is its manual.
+//!
+//! Each function takes the arguments of its namesake in `nccl.h`, on NCCL's terms: that is the
+//! "caller's promise" of the safety comments.
+
+#[macro_use]
+mod export;
+
+mod calls;
+mod comm;
+mod config;
+mod devices;
+mod group;
+mod init;
+mod refused;
+mod results;
+
+use cclkit_hccl as _;
+use cclkit_nccl as _;
+use cclkit_shm as _;
+use cclkit_sim as _;

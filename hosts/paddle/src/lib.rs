@@ -1,0 +1,23 @@
+//! A PaddlePaddle custom device over the adaptor that `CCLKIT_ADAPTOR` names. `docs/paddle.md` is
+//! its manual.
+//!
+//! Each entry takes the arguments of its namesake in Paddle's `device_ext.h`, on Paddle's terms:
+//! that is the "caller's promise" of the safety comments.
+
+#[macro_use]
+mod entry;
+
+mod dtype;
+mod kernels;
+mod layout;
+mod memory;
+mod plugin;
+mod runtime;
+#[cfg(test)]
+mod tests;
+mod xccl;
+
+use cclkit_hccl as _;
+use cclkit_nccl as _;
+use cclkit_shm as _;
+use cclkit_sim as _;
