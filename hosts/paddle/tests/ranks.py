@@ -141,6 +141,18 @@ def kernels():
     inputs, own = fresh(3)
     same(own.add_(own), inputs[RANK] * 2)
 
+    inputs, own = fresh(3, 4)
+    for view in [lambda x: x.T, lambda x: x[:, 1], lambda x: x[1:, ::-2]]:
+        same(view(own) + view(own), view(inputs[RANK]) * 2)
+
+    def add_two(x):
+        return x + paddle.full([4], 2.0)
+
+    same(
+        paddle.jit.to_static(add_two, full_graph=True, backend=None)(own),
+        inputs[RANK] + 2,
+    )
+
 
 def train(optimizer, parallel):
     random = np.random.default_rng(1)
@@ -185,8 +197,9 @@ def data_parallel():
 if __name__ == "__main__":
     device_type = sys.argv[1] if len(sys.argv) > 1 else "cclkit"
     assert paddle.get_device() == f"{device_type}:{RANK}", paddle.get_device()
+    if device_type == "cclkit":
+        kernels()
     for check in [
-        kernels,
         reductions,
         movements,
         messages,

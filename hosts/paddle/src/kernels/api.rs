@@ -50,6 +50,7 @@ functions! {
     fn PD_TensorGetDataPointer(Object, Object) -> *mut c_void;
     fn PD_TensorGetNumDims(Object, Object) -> i64;
     fn PD_TensorGetDim(Object, usize, Object) -> i64;
+    fn PD_TensorGetStride(Object, usize, Object) -> i64;
     fn PD_TensorSetDims(Object, i64, *const i64, Object);
     fn PD_IntArrayGetDataPointer(Object) -> List;
     fn PD_ScalarGetInt64Data(Object) -> i64;

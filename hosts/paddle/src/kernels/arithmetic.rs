@@ -68,6 +68,14 @@ pub(super) fn broadcast(mut bytes: Vec<u8>, size: usize, from: &[usize], to: &[u
     bytes
 }
 
+/// Where each element of a view lies, counted in elements from its first, in row-major order.
+pub(super) fn positions(shape: &[usize], strides: &[isize]) -> Vec<isize> {
+    shape.iter().zip(strides).fold(vec![0], |starts, (&len, &stride)| {
+        let row = |start: isize| (0..len as isize).map(move |index| start + index * stride);
+        starts.into_iter().flat_map(row).collect()
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,19 +1,20 @@
 //! `full` and `add`. Paddle runs other kernels on CPU copies, but would run the CPU's kernels of
-//! these two on device pointers.
+//! these two on device pointers. It also has no fallback for `contiguous`, which every view needs.
 
 mod api;
 mod arithmetic;
+mod tensor;
 
 use std::ffi::c_int;
 use std::sync::OnceLock;
 
 use cclkit::bridge::{array, guard, report};
-use cclkit::{CopyKind, Device, Error, Memcpy, Result};
+use cclkit::{Error, Result};
 
 use self::api::{NO_STATUS, Object, api};
-use self::arithmetic::{ELEMENTS, Element, Maker, broadcast};
+use self::arithmetic::{ELEMENTS, Maker};
+use self::tensor::Tensor;
 use crate::plugin::DEVICE_TYPE;
-use crate::{memory, runtime};
 
 const ANY_LAYOUT: c_int = 0;
 // `PD_KernelArgumentType`.
@@ -38,9 +39,10 @@ fn run(name: &str, body: impl FnOnce() -> Result<()>) {
 pub(crate) fn register() -> Result<()> {
     type Packed = unsafe extern "C" fn(Object);
     extern "C" fn keep_arguments(_key: Object, _kernel: Object) {}
-    let kernels: [(_, &[c_int], &[c_int], Packed, _); 2] = [
+    let kernels: [(_, &[c_int], &[c_int], Packed, _); 3] = [
         (c"full", &[], &[INT_ARRAY, SCALAR, DATA_TYPE], packed_full, full as *const ()),
         (c"add", &[TENSOR, TENSOR], &[], packed_add, add as *const ()),
+        (c"contiguous", &[TENSOR], &[], packed_contiguous, contiguous as *const ()),
     ];
     for (name, inputs, attributes, packed, direct) in kernels {
         for element in ELEMENTS {
@@ -65,93 +67,6 @@ pub(crate) fn register() -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// One of a kernel's `PD_Tensor` arguments.
-struct Tensor {
-    object: Object,
-    element: &'static Element,
-    shape: Vec<usize>,
-}
-
-impl Tensor {
-    /// # Safety
-    /// `object` is a dense, contiguous tensor, which outlives the result.
-    unsafe fn new(object: Object) -> Result<Self> {
-        let api = api()?;
-        // SAFETY: the caller's promise.
-        let (code, shape) = unsafe {
-            let axes = 0..(api.PD_TensorGetNumDims)(object, NO_STATUS).max(0) as usize;
-            let shape = axes.map(|axis| (api.PD_TensorGetDim)(object, axis, NO_STATUS) as usize);
-            ((api.PD_TensorGetPDDataType)(object, NO_STATUS), shape.collect())
-        };
-        let element = ELEMENTS.iter().find(|element| element.code == code);
-        let element =
-            element.ok_or_else(|| Error::unsupported(format!("it has no dtype {code}")))?;
-        Ok(Self { object, element, shape })
-    }
-
-    fn len(&self) -> usize {
-        self.shape.iter().product()
-    }
-
-    /// Its elements, repeated to the shape of `out`.
-    fn read_like(&self, out: &Self, device: &Device) -> Result<Vec<u8>> {
-        if self.element.code != out.element.code {
-            return Err(
-                Error::unsupported("its tensors differ in dtype").with_help("cast them first")
-            );
-        }
-        if out.len() == 0 {
-            return Ok(Vec::new());
-        }
-        let mut bytes = vec![0; self.len() * self.element.size];
-        // SAFETY: the tensor holds that many bytes.
-        unsafe {
-            let source = (api()?.PD_TensorGetDataPointer)(self.object, NO_STATUS);
-            memory::copy(
-                device,
-                Memcpy::new(CopyKind::ToHost, bytes.as_mut_ptr().cast(), source, bytes.len()),
-            )?;
-        }
-        Ok(broadcast(bytes, self.element.size, &self.shape, &out.shape))
-    }
-
-    /// Gives it memory, and then what `compute` returns.
-    ///
-    /// # Safety
-    /// `context` is the kernel's device context.
-    unsafe fn write(
-        &self,
-        context: Object,
-        compute: impl FnOnce(&Device) -> Result<Vec<u8>>,
-    ) -> Result<()> {
-        let api = api()?;
-        // SAFETY: the caller's promise.
-        let device =
-            runtime::device_of(unsafe { (api.PD_DeviceContextGetStream)(context, NO_STATUS) })?;
-        // The output may be an input, and it needs its memory even after a failure.
-        let bytes = compute(&device);
-        // SAFETY: the caller's promise. With a size of zero, Paddle allocates for the shape.
-        let target = unsafe {
-            (api.PD_DeviceContextAllocateTensor)(
-                context,
-                self.object,
-                0,
-                self.element.code,
-                NO_STATUS,
-            )
-        };
-        let bytes = bytes?;
-        assert_eq!(bytes.len(), self.len() * self.element.size, "the shapes do not broadcast");
-        // SAFETY: both hold that many bytes.
-        unsafe {
-            memory::copy(
-                &device,
-                Memcpy::new(CopyKind::ToDevice, target, bytes.as_ptr().cast(), bytes.len()),
-            )
-        }
-    }
 }
 
 /// Its `dtype` is of another enum, so the output's is used.
@@ -189,6 +104,13 @@ unsafe extern "C" fn add(context: Object, x: Object, y: Object, out: Object) {
     });
 }
 
+unsafe extern "C" fn contiguous(context: Object, view: Object, out: Object) {
+    // SAFETY: these are the arguments that it was registered with.
+    run("contiguous", || unsafe {
+        Tensor::new(out)?.write(context, |device| Tensor::new(view)?.read_view(device))
+    });
+}
+
 /// Static graphs pass a kernel its arguments in one `PD_KernelContext`.
 unsafe extern "C" fn packed_full(all: Object) {
     let Ok(api) = api() else { return };
@@ -208,5 +130,15 @@ unsafe extern "C" fn packed_add(all: Object) {
         let [x, y] = [0, 1].map(|index| (api.PD_KernelContextInputAt)(all, index));
         let out = (api.PD_KernelContextOutputAt)(all, 0);
         add((api.PD_KernelContextGetDeviceContext)(all), x, y, out);
+    }
+}
+
+unsafe extern "C" fn packed_contiguous(all: Object) {
+    let Ok(api) = api() else { return };
+    // SAFETY: it holds the arguments that the kernel was registered with.
+    unsafe {
+        let view = (api.PD_KernelContextInputAt)(all, 0);
+        let out = (api.PD_KernelContextOutputAt)(all, 0);
+        contiguous((api.PD_KernelContextGetDeviceContext)(all), view, out);
     }
 }
