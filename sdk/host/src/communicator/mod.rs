@@ -80,6 +80,16 @@ impl Communicator {
         &self.0.config
     }
 
+    /// How long a blocked call or a wait may last on this rank; at first, [`Config::timeout`].
+    pub fn timeout(&self) -> Duration {
+        *self.0.health.timeout.lock()
+    }
+
+    /// Changes that limit, also for the calls and waits that have begun.
+    pub fn set_timeout(&self, limit: Duration) {
+        *self.0.health.timeout.lock() = limit;
+    }
+
     /// What all of the ranks' devices can do.
     pub fn capabilities(&self) -> &Capabilities {
         &self.parts().routes.native().agreed

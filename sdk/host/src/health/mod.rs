@@ -21,7 +21,7 @@ use crate::{Capabilities, Config, Error, ErrorKind, Feature, Result};
 /// Shared by a communicator, its watchdog and the streams that it has work on.
 pub(crate) struct Health {
     pub(crate) name: String,
-    pub(crate) timeout: Duration,
+    pub(crate) timeout: Mutex<Duration>,
     pub(crate) record: Record,
     pub(crate) cancel: &'static AtomicU32,
     failure: OnceLock<(Error, Failure)>,
@@ -73,7 +73,7 @@ impl Health {
     pub(crate) fn new(rank: usize, world_size: usize, config: &Config) -> Arc<Self> {
         Arc::new(Self {
             name: config.name.clone(),
-            timeout: config.timeout,
+            timeout: Mutex::new(config.timeout),
             record: Record::new(rank, world_size),
             cancel: SPARE_FLAGS.lock().pop().unwrap_or_else(|| Box::leak(Box::default())),
             failure: OnceLock::new(),

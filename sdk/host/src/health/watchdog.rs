@@ -61,8 +61,9 @@ impl Watchdog {
             }
             return false;
         }
+        let timeout = *health.timeout.lock();
         match self.asked {
-            None if now - self.moved >= health.timeout => {
+            None if now - self.moved >= timeout => {
                 self.asked = Some(now);
                 return true;
             }
@@ -71,7 +72,7 @@ impl Watchdog {
                     || now - asked >= ANSWER_TIME =>
             {
                 health.fail(diagnosis::time_out(
-                    health.timeout,
+                    timeout,
                     &health.record.report(),
                     &self.reports,
                     health.record.world_size,

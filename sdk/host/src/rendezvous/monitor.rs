@@ -163,7 +163,7 @@ impl Monitor {
 
     fn add_neighbour(&mut self, link: LinkId, rank: u32) {
         self.neighbours.insert(link, rank);
-        self.board.watch_host(link, (self.shared.health.timeout / 2).min(LONGEST_SILENCE));
+        self.board.watch_host(link, (*self.shared.health.timeout.lock() / 2).min(LONGEST_SILENCE));
     }
 
     fn is_first_parent(&self, rank: u32) -> bool {
