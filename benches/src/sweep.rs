@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::process::{Child, Command};
+use std::process::{Child};
 use std::sync::mpsc::{self, Sender};
 
 use cclkit::{Adaptor, Config, Device, Error, ErrorKind, Feature, Open, Result, UniqueId};
@@ -140,7 +140,7 @@ impl Sweep {
         let variables = self.adaptor.rank_environment(rank, self.method.ranks)?.variables;
         let start = || -> io::Result<()> {
             let (mut ours, theirs) = UnixStream::pair()?;
-            let mut command = Command::new(std::env::current_exe()?);
+            let mut command = cclkit::program::command("cclkit-bench-rank");
             command
                 .envs(variables.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()));
             // What a vendor's library prints must not break up the table.

@@ -183,9 +183,7 @@ impl<'a> Supervisor<'a> {
     }
 
     fn command(&mut self, world: World, rank: usize) -> cclkit::Result<Command> {
-        // Unlike its path, this is still the running executable after a rebuild.
-        let mut command = Command::new("/proc/self/exe");
-        std::os::unix::process::CommandExt::arg0(&mut command, format!("cclkit-rank-{rank}"));
+        let mut command = cclkit::program::command(&format!("cclkit-rank-{rank}"));
         command.args(self.arguments);
         let stale = [(rank + 1) % world.ranks, (rank + 1) % world.ranks, world.ranks + 1];
         for (name, value) in LAUNCHER_VARIABLES.iter().flat_map(|names| names.iter().zip(stale)) {

@@ -27,6 +27,8 @@ mod element;
 mod health;
 mod logging;
 mod plugin;
+#[doc(hidden)]
+pub mod program;
 mod rendezvous;
 mod routes;
 mod settings;

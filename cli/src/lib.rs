@@ -59,7 +59,8 @@ impl Command {
     }
 }
 
-fn main() -> ExitCode {
+/// Runs the command with these arguments, of which the first is its name.
+pub fn run(arguments: impl IntoIterator<Item = std::ffi::OsString>) -> ExitCode {
     // The suite starts this executable again as its ranks: they branch off here, before parsing.
     cclkit_conformance::serve_if_rank();
 
@@ -67,7 +68,7 @@ fn main() -> ExitCode {
         return status;
     }
 
-    Cli::parse().command.run().unwrap_or_else(|error| {
+    Cli::parse_from(arguments).command.run().unwrap_or_else(|error| {
         output::print_error(&error);
         ExitCode::from(2)
     })

@@ -1,0 +1,31 @@
+//! Starting the running program again, which the suite does for its ranks.
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::sync::OnceLock;
+
+static SCRIPT: OnceLock<Vec<OsString>> = OnceLock::new();
+
+/// Says that the executable is an interpreter, and that these words start the program.
+pub fn set_script(words: Vec<OsString>) {
+    SCRIPT.get_or_init(|| words);
+}
+
+/// The program with no arguments. An executable shows as `title` in lists of processes.
+pub fn command(title: &str) -> Command {
+    let Some([interpreter, script @ ..]) = SCRIPT.get().map(Vec::as_slice) else {
+        // Unlike its path, this is still the running executable after a rebuild.
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0(title);
+        return command;
+    };
+    let mut command = Command::new(interpreter);
+    command.args(script);
+    command
+}
+
+/// The program's own arguments.
+pub fn arguments() -> impl Iterator<Item = OsString> {
+    std::env::args_os().skip(SCRIPT.get().map_or(1, Vec::len))
+}
