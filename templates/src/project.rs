@@ -26,7 +26,7 @@ impl Project {
     pub fn write(&self, folder: &Path) -> Result<()> {
         let sdk = self.sdk.seen_from(folder);
         let fill = |(path, text): (&str, &str)| File {
-            path: path.into(),
+            path: self.fill(path, &sdk).into(),
             contents: Cow::Owned(self.fill(text, &sdk).into_bytes()),
         };
         let mut files: Vec<File> = self.template.files().into_iter().map(fill).collect();
@@ -60,6 +60,12 @@ impl Project {
             "name" => self.name.adaptor(),
             "package" => self.name.package(),
             "plugin" => self.name.plugin_file(),
+            "plugin_build_command" if self.template.uses_cargo() => {
+                r#"["cargo", "build", "--release", "--target-dir", "target"]"#.to_owned()
+            }
+            "plugin_build_command" => r#"["make"]"#.to_owned(),
+            "plugin_built_in" if self.template.uses_cargo() => "target/release/".to_owned(),
+            "plugin_built_in" => String::new(),
             "rust_version" => env!("CARGO_PKG_RUST_VERSION").to_owned(),
             "sdk_description" => sdk.description(),
             "sdk_fetch" => sdk.fetch_recipe(),

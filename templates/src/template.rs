@@ -34,6 +34,13 @@ const DEMO: Files = files! {
     "vendor/collectives.c" <- "demo/collectives.c",
 };
 
+/// What makes the plugin a Python wheel, in every template.
+const WHEEL: Files = files! {
+    "pyproject.toml" <- "wheel/pyproject.toml.in",
+    "python/build_plugin.py" <- "wheel/build_plugin.py",
+    "python/cclkit_{{name}}/__init__.py" <- "wheel/module.py",
+};
+
 const CARGO: Files = files! {
     ".github/workflows/ci.yml" <- "cargo/ci.yml",
     ".gitignore" <- "cargo/gitignore",
@@ -83,9 +90,9 @@ impl Template {
 
     pub(crate) fn files(self) -> Vec<(&'static str, &'static str)> {
         match self {
-            Self::Rust => [RUST, CARGO, DEMO].concat(),
-            Self::NcclLike => [NCCL_LIKE, CARGO, DEMO].concat(),
-            Self::C => [C, DEMO].concat(),
+            Self::Rust => [RUST, CARGO, WHEEL, DEMO].concat(),
+            Self::NcclLike => [NCCL_LIKE, CARGO, WHEEL, DEMO].concat(),
+            Self::C => [C, WHEEL, DEMO].concat(),
         }
     }
 }

@@ -1,0 +1,16 @@
+"""What cclkit's Python package needs to know about this adaptor."""
+
+from pathlib import Path
+
+plugin = Path(__file__).with_name("{{plugin}}")
+
+# CHANGE: once PyTorch has a device for your card, name it, and its tensors go by pointer. If the
+# adaptor has `adopt_stream`, also give the handle of the current stream; without that, PyTorch's
+# stream is synchronised around each call.
+#
+#     device_type = "acme"
+#
+#     def current_stream(device_index: int) -> int:
+#         import torch
+#
+#         return torch.acme.current_stream(device_index).acme_stream
