@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::process::{Child};
+use std::process::Child;
 use std::sync::mpsc::{self, Sender};
 
 use cclkit::{Adaptor, Config, Device, Error, ErrorKind, Feature, Open, Result, UniqueId};

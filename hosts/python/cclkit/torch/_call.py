@@ -1,0 +1,147 @@
+"""From tensors of any layout to the dense memory that a call needs, and back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from cclkit import _native
+from cclkit._error import invalid, unsupported
+
+if TYPE_CHECKING:
+    from cclkit.torch._engine import Engine
+
+_CPU = torch.device("cpu")
+
+
+class Call:
+    """The steps of one call, or of one batch of calls, on tensors of one device."""
+
+    def __init__(self, engine: Engine, device: torch.device) -> None:
+        self.engine = engine
+        self.device = device
+        self.on_host = device.type == "cpu" or device.type != engine.device_type
+        self.is_barrier = False
+        self.steps: list[_native.Step] = []
+        self.messages: list[tuple[bool, int, int, int, int]] = []
+        self.owners: list[torch.Tensor] = []
+        self.outputs: list[torch.Tensor] = []
+        # What is left to do with PyTorch's own kernels, once the steps have finished.
+        self.afterwards: list[Callable[[], object]] = []
+        self._place = _CPU if self.on_host else device
+        if device.type != "cpu":
+            self._check_device()
+
+    def _check_device(self) -> None:
+        ours = self.engine.device
+        if self.device.type == "meta":
+            raise unsupported("a meta tensor has no data to communicate")
+        if self.on_host and self.engine.comm.is_strict:
+            raise unsupported(
+                f"adaptor {ours.adaptor!r} reaches {self.device.type} tensors only through host "
+                "memory, which strict mode refuses"
+            )
+        if not self.on_host and self.device.index not in (None, ours.index):
+            raise invalid(
+                f"the tensor is on {self.device}, and the group on {self.device.type}:{ours.index}",
+                f"pass device_id=torch.device('{self.device}') to init_process_group",
+            )
+
+    def read(self, tensor: torch.Tensor) -> torch.Tensor:
+        """The values of `tensor`, in memory that a step can use."""
+        tensor = self._check(tensor)
+        return self._own(tensor) if self._is_usable(tensor) else self.joined([tensor])
+
+    def write(self, tensor: torch.Tensor, *, reads: bool = False) -> torch.Tensor:
+        """Memory that a step can use, whose values end up in `tensor`."""
+        tensor = self._check(tensor)
+        if self._is_usable(tensor):
+            self.outputs.append(tensor)
+            return self._own(tensor)
+        return self.parted([tensor], self.joined([tensor]) if reads else None)
+
+    def joined(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+        """A flat copy of the tensors, one after another."""
+        flat = self._flat_for(tensors)
+        with torch.inference_mode():
+            for piece, tensor in _pieces(flat, tensors):
+                piece.copy_(tensor)
+        return flat
+
+    def parted(
+        self, tensors: Sequence[torch.Tensor], flat: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        """Flat memory whose values end up in the tensors, one after another."""
+        source = self._flat_for(tensors) if flat is None else flat
+        self.outputs.extend(tensors)
+        self.afterwards.append(lambda: [it.copy_(piece) for piece, it in _pieces(source, tensors)])
+        return source
+
+    def all_steps(self) -> list[_native.Step]:
+        return [*self.steps, _native.transfers(self.messages)] if self.messages else self.steps
+
+    def framework_stream(self) -> Any:
+        if self.device.type == "cpu":
+            return None
+        return torch.get_device_module(self.device).current_stream(self.device.index)
+
+    def finish(self) -> _native.Pending | None:
+        """Does what is left, once. Returns its end, if that is still to come on the device."""
+        actions, self.afterwards = self.afterwards, []
+        if not actions:
+            return None
+        with torch.inference_mode():
+            for action in actions:
+                action()
+        if self.on_host:
+            return None
+        # Those kernels may be on another stream than the one that their memory was allocated for.
+        if (stream := self.engine.current_stream()) is not None:
+            return self.engine.comm.hold_memory(self.owners, stream)
+        self.engine.synchronize()
+        return None
+
+    def _check(self, tensor: torch.Tensor) -> torch.Tensor:
+        if hasattr(tensor, "trigger_wait"):
+            tensor = tensor.trigger_wait()
+        if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
+            raise unsupported("only dense tensors can be communicated", "use to_dense() first")
+        if hasattr(tensor, "__tensor_flatten__"):
+            raise unsupported(
+                f"a {type(tensor).__name__} has no memory of its own", "pass the tensor inside it"
+            )
+        if tensor.device.type != self.device.type or (
+            self.device.index is not None and tensor.device != self.device
+        ):
+            raise invalid(f"one call has tensors on both {self.device} and {tensor.device}")
+        return tensor
+
+    def _is_usable(self, tensor: torch.Tensor) -> bool:
+        is_lazy = tensor.is_conj() or tensor.is_neg()
+        return tensor.is_contiguous() and not is_lazy and tensor.is_cpu == self.on_host
+
+    def _own(self, tensor: torch.Tensor) -> torch.Tensor:
+        # An alias keeps the memory even if the caller points the tensor elsewhere.
+        self.owners.append(tensor.detach())
+        return self.owners[-1]
+
+    def _flat_for(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+        check_dtypes(*map(self._check, tensors))
+        count = sum(tensor.numel() for tensor in tensors)
+        self.owners.append(torch.empty(count, dtype=tensors[0].dtype, device=self._place))
+        return self.owners[-1]
+
+
+def check_dtypes(*tensors: torch.Tensor) -> None:
+    for tensor in tensors[1:]:
+        if tensor.dtype != tensors[0].dtype:
+            raise invalid(f"one call has tensors of both {tensors[0].dtype} and {tensor.dtype}")
+
+
+def _pieces(
+    flat: torch.Tensor, tensors: Sequence[torch.Tensor]
+) -> list[tuple[torch.Tensor, torch.Tensor]]:
+    pieces = flat.split([tensor.numel() for tensor in tensors])
+    return [(piece.view(it.shape), it) for piece, it in zip(pieces, tensors, strict=True)]

@@ -1,0 +1,177 @@
+"""Making a group: which adaptor serves which device, and how its ranks meet."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from cclkit import _native, _vendors
+from cclkit._error import invalid, unsupported
+from cclkit.torch._engine import Engine
+from cclkit.torch._group import Group
+
+_BUILT_IN = {"cpu": "shm", "cuda": "nccl", "npu": "hccl"}
+
+# By process, adaptor, options and index.
+_devices: dict[tuple[int, str, str | None, int | None], _native.Device] = {}
+# `init_process_group`'s `device_id`, which holds for the groups made after it.
+_default_device_id: torch.device | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that it takes to make a group."""
+
+    backend: str
+    name: str
+    store: Any
+    rank: int
+    global_ranks: list[int]
+    timeout: timedelta
+    device_id: torch.device | None
+    # The adaptor for each device type. The one under "*" serves every tensor.
+    adaptors: dict[str, str]
+
+    def make(self, others: dict[str, Any]) -> Group:
+        engines = {served: self._join(served, name) for served, name in self.adaptors.items()}
+        return Group(self, engines, others)
+
+    def part(self, ranks: list[int], name: str, timeout: timedelta | None) -> "Plan":
+        return replace(
+            self,
+            name=name,
+            store=dist.PrefixStore(name, self.store),
+            rank=ranks.index(self.rank),
+            global_ranks=[self.global_ranks[rank] for rank in ranks],
+            timeout=timeout or self.timeout,
+        )
+
+    def _join(self, served: str, adaptor: str) -> Engine:
+        device = self._open(adaptor)
+        size = len(self.global_ranks)
+        unique_id = self._share_id(served) if size > 1 else _native.unique_id()
+        is_default = self.timeout == dist.constants.default_pg_timeout
+        follows_variable = is_default and os.environ.get("CCLKIT_TIMEOUT", "").strip()
+        seconds = None if follows_variable else self.timeout.total_seconds()
+        comm = _native.join(device, unique_id, self.rank, size, self._title(), seconds)
+        return Engine(comm, _vendors.find(adaptor))
+
+    def _title(self) -> str:
+        if self.global_ranks == list(range(len(self.global_ranks))):
+            return f"group {self.name}"
+        shown = ", ".join(map(str, self.global_ranks[:16]))
+        return f"group {self.name} (global ranks {shown}{', ...' * (len(self.global_ranks) > 16)})"
+
+    def _open(self, adaptor: str) -> _native.Device:
+        job_rank = self.global_ranks[self.rank]
+        local_rank = int(os.environ.get("LOCAL_RANK", job_rank))
+        index = _device_index(self.device_id, local_rank)
+        key = (os.getpid(), adaptor, os.environ.get("CCLKIT_OPTIONS"), index)
+        if key not in _devices:
+            _devices[key] = _native.Device(
+                _vendors.locate(adaptor), index, local_rank, job_rank, []
+            )
+        return _devices[key]
+
+    def _share_id(self, served: str) -> bytes:
+        # A store outlives its groups and a job's restarts, and their names come round again.
+        prefix = f"cclkit/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}/{served}"
+        key = f"{prefix}/id/{self.store.add(f'{prefix}/uses/{self.rank}', 1)}"
+        if self.rank == 0:
+            self.store.set(key, _native.unique_id())
+        self.store.wait([key], self.timeout)
+        return bytes(self.store.get(key))
+
+
+def create_group(backend: str, options: Any, caller: Mapping[str, Any]) -> Group:
+    """`caller` holds the variables of PyTorch's function that makes groups."""
+    global _default_device_id
+    if "backend_config" not in caller:
+        raise unsupported(
+            f"cclkit {_native.VERSION} does not know how PyTorch {torch.__version__} makes groups",
+            "upgrade cclkit",
+        )
+    backends = {
+        device.strip(): str(name)
+        for device, name in caller["backend_config"].get_device_backend_map().items()
+    }
+    global_ranks = list(options.global_ranks_in_group)
+    if not global_ranks:
+        global_ranks, _default_device_id = list(range(options.group_size)), caller["device_id"]
+    others = {
+        device: _other_backend(device, name, options, caller["pg"])
+        for device, name in backends.items()
+        if name != backend
+    }
+    # "cpu:cclkit" leaves the accelerator alone, and a bare name does not.
+    listed = set(backends) - set(others) if ":" in caller["backend"] else None
+    device_id = caller["device_id"] or _default_device_id
+    adaptors = _choose_adaptors(backend, listed, set(others))
+    plan = Plan(
+        backend,
+        options.group_id,
+        options.store,
+        options.group_rank,
+        global_ranks,
+        options.timeout,
+        device_id,
+        adaptors,
+    )
+    return plan.make(others)
+
+
+def _other_backend(device: str, name: str, options: Any, plain_group: Any) -> Any:
+    """A plain group that holds the backend `name`. PyTorch makes none after ours."""
+    if torch.device(device) not in plain_group._device_types:
+        if name != "gloo":
+            raise invalid(
+                f"{device}:{name} comes after cclkit in the backend string",
+                f'put it first, as in "{device}:{name},..."',
+            )
+        store = dist.PrefixStore(f"gloo/{device}", options.store)
+        gloo = dist.ProcessGroupGloo(store, options.group_rank, options.group_size, options.timeout)
+        plain_group._register_backend(torch.device(device), dist.ProcessGroup.GLOO, gloo)
+    return plain_group
+
+
+def _choose_adaptors(backend: str, listed: set[str] | None, taken: set[str]) -> dict[str, str]:
+    named = _vendors.chosen_by_variable() if backend == "cclkit" else backend
+    if named:
+        return {"*": named}
+    adaptors = {}
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    is_wanted = accelerator and (listed is None or accelerator.type in listed)
+    if is_wanted and (adaptor := _adaptor_for(accelerator.type)):
+        adaptors[accelerator.type] = adaptor
+    # shm ends at the machine; beyond it, CPU tensors pass through the accelerator.
+    spans_machines = os.environ.get("LOCAL_WORLD_SIZE") not in (None, os.environ.get("WORLD_SIZE"))
+    if "cpu" not in taken and not (adaptors and spans_machines):
+        adaptors["cpu"] = _BUILT_IN["cpu"]
+    return adaptors
+
+
+def _adaptor_for(device_type: str) -> str | None:
+    vendors = {name: _vendors.find(name) for name in _vendors.names()}
+    fitting = [name for name, it in vendors.items() if it and it.device_type == device_type]
+    if len(fitting) > 1:
+        raise invalid(
+            f"adaptors {' and '.join(fitting)} all serve {device_type} tensors",
+            "name one as the backend, or in CCLKIT_ADAPTOR",
+        )
+    return fitting[0] if fitting else _BUILT_IN.get(device_type)
+
+
+def _device_index(device_id: torch.device | None, local_rank: int) -> int | None:
+    """The accelerator that the program uses. None leaves the choice to the adaptor."""
+    if device_id is not None and device_id.type != "cpu":
+        return int(device_id.index)
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    if accelerator is None:
+        return None
+    # Zero says nothing, since many programs set their device only after making the group.
+    module = torch.get_device_module(accelerator)
+    return int(module.current_device() or local_rank % module.device_count())

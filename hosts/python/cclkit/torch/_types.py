@@ -1,0 +1,77 @@
+"""PyTorch's dtypes and ops as cclkit's."""
+
+from typing import Any
+
+import torch
+
+from cclkit._error import unsupported
+from cclkit._native import DTYPES, OPS
+
+DTYPE_CODES = {
+    torch.int8: DTYPES["i8"],
+    torch.uint8: DTYPES["u8"],
+    torch.int32: DTYPES["i32"],
+    torch.uint32: DTYPES["u32"],
+    torch.int64: DTYPES["i64"],
+    torch.uint64: DTYPES["u64"],
+    torch.float16: DTYPES["f16"],
+    torch.float32: DTYPES["f32"],
+    torch.float64: DTYPES["f64"],
+    torch.bfloat16: DTYPES["bf16"],
+    torch.float8_e4m3fn: DTYPES["f8e4m3"],
+    torch.float8_e5m2: DTYPES["f8e5m2"],
+}
+_OPS = {
+    "SUM": "sum",
+    "PRODUCT": "prod",
+    "MAX": "max",
+    "MIN": "min",
+    "AVG": "avg",
+    "PREMUL_SUM": "premulsum",
+}
+_LOGICAL_OPS = {
+    "SUM": "max",
+    "MAX": "max",
+    "BOR": "max",
+    "PRODUCT": "min",
+    "MIN": "min",
+    "BAND": "min",
+}
+_LINEAR_OPS = ("SUM", "AVG", "PREMUL_SUM")
+_OP_NAMES = {int(op): name for name, op in torch.distributed.ReduceOp.RedOpType.__members__.items()}
+
+# By the hash of a `ReduceOp`, which is its number and the cheapest thing to ask it for.
+PLAIN_OP_CODES = {
+    number: OPS[_OPS[name]]
+    for number, name in _OP_NAMES.items()
+    if name in ("SUM", "PRODUCT", "MAX", "MIN")
+}
+
+
+def as_data(dtype: torch.dtype) -> tuple[int, int]:
+    """The code of a dtype that moves it, and how many of those make one element."""
+    return (DTYPE_CODES[dtype], 1) if dtype in DTYPE_CODES else (DTYPES["u8"], dtype.itemsize)
+
+
+def as_arithmetic(dtype: torch.dtype, reduce_op: Any) -> tuple[torch.dtype, str]:
+    """The dtype and the op that do such a reduction."""
+    name = _OP_NAMES.get(hash(reduce_op), str(reduce_op))
+    if dtype == torch.bool and name in _LOGICAL_OPS:
+        return torch.uint8, _LOGICAL_OPS[name]
+    if dtype.is_complex and name in _LINEAR_OPS:
+        return dtype.to_real(), _OPS[name]
+    if dtype in DTYPE_CODES and name in _OPS and (dtype.is_floating_point or name != "PREMUL_SUM"):
+        return dtype, _OPS[name]
+    raise unsupported(
+        f"there is no {name} of {dtype}",
+        f"ops are {', '.join(_OPS)}, on floats and on integers of 8, 32 and 64 bits",
+    )
+
+
+def factor_of(reduce_op: Any) -> float:
+    return float(reduce_op.__getstate__()[1])
+
+
+def bits_of(value: float, dtype: torch.dtype) -> int:
+    element = torch.tensor([value], dtype=torch.float64, device="cpu").to(dtype)
+    return int.from_bytes(bytes(element.view(torch.uint8).tolist()), "little")

@@ -1,0 +1,203 @@
+"""What an asynchronous call returns."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import itertools
+import queue
+import threading
+import weakref
+from collections.abc import Callable
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+import torch
+import torch.distributed as dist
+
+from cclkit import _native
+from cclkit._error import Error, invalid
+
+if TYPE_CHECKING:
+    from cclkit.torch._call import Call
+
+_numbers = itertools.count()
+_this_thread = threading.local()
+_completers: weakref.WeakSet[Completer] = weakref.WeakSet()
+
+
+class Completer:
+    """A thread that waits for calls, in order, and completes their futures."""
+
+    def __init__(self) -> None:
+        self._tasks: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._run, name="cclkit-futures", daemon=True)
+        self._lock = threading.Lock()
+        self._is_stopped = False
+
+    def add(self, task: Callable[[], None]) -> None:
+        with self._lock:
+            if not self._is_stopped:
+                if self._thread.ident is None:
+                    self._thread.start()
+                    _completers.add(self)
+                self._tasks.put(task)
+                return
+        task()
+
+    def stop(self, seconds: float | None = None) -> None:
+        with self._lock:
+            self._is_stopped = True
+            self._tasks.put(None)
+        if self._thread.is_alive() and self._thread is not threading.current_thread():
+            self._thread.join(seconds)
+
+    def _run(self) -> None:
+        _this_thread.completes_futures = True
+        while task := self._tasks.get():
+            task()
+            del task
+
+
+@atexit.register
+def _stop_completers() -> None:
+    # A thread that is inside PyTorch when the interpreter ends aborts the process.
+    for completer in list(_completers):
+        completer.stop(1.0)
+
+
+class Work(dist.Work):
+    """A started call. With no call, one that has finished."""
+
+    def __init__(self, call: Call | None, pending: _native.Pending | None) -> None:
+        super().__init__()
+        self.number = next(_numbers)
+        self._call, self._pending = call, pending
+        self._outputs = call.outputs if call else []
+        self._has_more_to_do = bool(call and call.afterwards)
+        self._stream = call.framework_stream() if call else None
+        self._lock = threading.RLock()
+        self._future: Any = None
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        call, pending = self._call, self._pending
+        if call is None or pending is None:
+            return True
+        engine = call.engine
+        try:
+            stream = None if timeout or call.on_host or call.is_barrier else engine.current_stream()
+            if stream is not None:
+                pending.hold(stream)
+            elif not pending.wait(timeout.total_seconds() if timeout else None):
+                raise Error(f"the wait timed out after {timeout}; the call goes on", "timeout")
+        except Error:
+            if not timeout:
+                self._forget(call)
+            raise
+        if engine.unfinished and not call.messages:
+            engine.finish_earlier(self)
+        if not self._has_more_to_do:
+            return True
+        with self._lock:
+            self._pending = call.finish() or self._pending
+        self._forget(call)
+        # A later wait, which may be on another stream, must take in that last part too.
+        return self._pending is pending or self.wait(timeout)
+
+    def _forget(self, call: Call) -> None:
+        with contextlib.suppress(ValueError):
+            call.engine.unfinished.remove(self)
+
+    def is_completed(self) -> bool:
+        try:
+            return self._pending is None or (self._pending.wait(0) and self.wait())
+        except Error:
+            return True
+
+    def exception(self) -> Error | None:
+        try:
+            if self._pending:
+                self._pending.wait(0)
+        except Error as error:
+            return error
+        return None
+
+    def is_success(self) -> bool:
+        return self.exception() is None
+
+    def result(self) -> list[torch.Tensor]:
+        self.wait()
+        return self._outputs
+
+    def synchronize(self) -> None:
+        self.wait()
+
+    def block_current_stream(self) -> None:
+        self.wait()
+
+    def source_rank(self) -> int:
+        sources = (
+            [message[-1] for message in self._call.messages if not message[0]] if self._call else []
+        )
+        if len(sources) != 1:
+            raise invalid("only a single receive has a source rank")
+        return sources[0]
+
+    _source_rank = source_rank
+
+    def get_future(self) -> Any:
+        with self._lock:
+            if self._future is not None:
+                return self._future
+            # Only a callback that raises gives a future an error that C++ sees too.
+            start = torch.futures.Future()
+            future = start.then(lambda _: self._wait_on_host())
+            self._future = future
+        # A callback that waits for a future of its own must not queue behind itself.
+        if self._call is None or hasattr(_this_thread, "completes_futures"):
+            start.set_result(None)
+            return future
+        completer = Completer() if self._call.messages else self._call.engine.completer
+        completer.add(lambda: self._complete(start))
+        if self._call.messages:
+            completer.stop(0)
+        return future
+
+    def _complete(self, start: Any) -> None:
+        """Callbacks run on the stream that the call was made on."""
+        if self._stream is None:
+            start.set_result(None)
+            return
+        with torch.get_device_module(self._stream.device.type).stream(self._stream):
+            start.set_result(None)
+
+    def _wait_on_host(self) -> list[torch.Tensor]:
+        if self._pending:
+            self._pending.wait(None)
+        return self.result()
+
+
+FINISHED = Work(None, None)
+
+
+class Member(dist.Work):
+    """Collects a batch, and is what each call in it returns."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.call: Call | None = None
+        self.batch: Work | None = None
+
+    def _started(self) -> Work:
+        if self.batch is None:
+            raise invalid("a call inside a batch cannot be waited for until the batch has ended")
+        return self.batch
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        return self._started().wait(timeout)
+
+    def is_completed(self) -> bool:
+        return self.batch is not None and self.batch.is_completed()
+
+    def get_future(self) -> Any:
+        return self._started().get_future()

@@ -1,0 +1,202 @@
+//! The communicator as Python sees it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cclkit::{Adaptor, Call, Config, DType, Error, Op, Result, UniqueId, parse_timeout};
+use parking_lot::Mutex;
+use pyo3::prelude::*;
+use pyo3::types::PyList;
+
+use crate::device::{Device, Shared, config_with};
+use crate::error::OrRaise;
+use crate::interrupt::{self, aside, in_call};
+use crate::pending::{Part, Pending};
+use crate::rank::{Owners, Program, Rank};
+use crate::step::Step;
+
+/// Holds nothing once it is closed.
+#[pyclass(frozen, module = "cclkit._native")]
+pub(crate) struct Communicator(Mutex<Option<Arc<Rank>>>);
+
+#[pyfunction]
+pub(crate) fn unique_id() -> PyResult<Vec<u8>> {
+    Ok(UniqueId::new().or_raise()?.to_bytes().into())
+}
+
+/// This process's rank on its machine, if a launcher started it.
+#[pyfunction]
+pub(crate) fn local_rank() -> PyResult<Option<usize>> {
+    Ok(cclkit::Launch::detect().or_raise()?.map(|launch| launch.local_rank))
+}
+
+fn config(name: String, seconds: Option<f64>, options: &[(String, String)]) -> PyResult<Config> {
+    let mut config = config_with(options).or_raise()?;
+    config.timeout = seconds.map_or(Ok(config.timeout), time_limit).or_raise()?;
+    config.name = name;
+    Ok(config)
+}
+
+fn time_limit(seconds: f64) -> Result<Duration> {
+    parse_timeout(&seconds.to_string()).map_err(|error| error.context("timeout"))
+}
+
+#[pyfunction]
+pub(crate) fn join(
+    py: Python<'_>,
+    device: &Device,
+    id: &[u8],
+    rank: usize,
+    world_size: usize,
+    name: String,
+    seconds: Option<f64>,
+) -> PyResult<Communicator> {
+    let (id, config) = (UniqueId::from_bytes(id).or_raise()?, config(name, seconds, &[])?);
+    let opened = device.shared.device.clone();
+    let comm =
+        aside(py, move || cclkit::Communicator::init(&opened, &id, rank, world_size, &config))?;
+    Communicator::new(comm, Arc::clone(&device.shared))
+}
+
+#[pyfunction]
+pub(crate) fn from_launcher(
+    py: Python<'_>,
+    adaptor: String,
+    seconds: Option<f64>,
+    options: Vec<(String, String)>,
+) -> PyResult<Communicator> {
+    let config = config("the job".into(), seconds, &options)?;
+    let comm =
+        aside(py, move || cclkit::Communicator::from_launcher(&Adaptor::find(&adaptor)?, &config))?;
+    let shared = Shared::new(comm.device().clone());
+    Communicator::new(comm, shared)
+}
+
+impl Communicator {
+    fn new(comm: cclkit::Communicator, shared: Arc<Shared>) -> PyResult<Self> {
+        interrupt::watch()?;
+        Ok(Self(Mutex::new(Some(Arc::new(Rank::new(comm, shared))))))
+    }
+
+    #[inline]
+    fn open(&self) -> PyResult<Arc<Rank>> {
+        let rank = self.0.lock().clone();
+        rank.ok_or_else(|| Error::invalid_argument("the communicator is closed")).or_raise()
+    }
+}
+
+#[inline]
+fn program(
+    steps: &Bound<'_, PyList>,
+    owners: Py<PyAny>,
+    on_host: bool,
+    stream: Option<usize>,
+) -> PyResult<Program> {
+    let actions = steps.iter().map(|step| Ok(step.cast::<Step>()?.get().0.clone()));
+    let actions = actions.collect::<PyResult<_>>()?;
+    Ok(Program { actions, owners: Owners::new(owners), on_host, stream })
+}
+
+#[pymethods]
+impl Communicator {
+    #[getter]
+    fn rank(&self) -> PyResult<usize> {
+        Ok(self.open()?.comm.rank())
+    }
+
+    #[getter]
+    fn world_size(&self) -> PyResult<usize> {
+        Ok(self.open()?.comm.world_size())
+    }
+
+    #[getter]
+    fn device(&self) -> PyResult<Device> {
+        Ok(Device { shared: Arc::clone(&self.open()?.shared) })
+    }
+
+    #[getter]
+    fn is_strict(&self) -> PyResult<bool> {
+        Ok(self.open()?.comm.config().strict)
+    }
+
+    #[getter]
+    fn timeout(&self) -> PyResult<f64> {
+        Ok(self.open()?.comm.timeout().as_secs_f64())
+    }
+
+    fn set_timeout(&self, seconds: f64) -> PyResult<()> {
+        self.open()?.comm.set_timeout(time_limit(seconds).or_raise()?);
+        Ok(())
+    }
+
+    /// The handle of the stream that `run` uses when it is given none.
+    fn stream_handle(&self) -> PyResult<usize> {
+        self.open()?.stream(None).and_then(|stream| stream.native_handle()).or_raise()
+    }
+
+    /// Whether such a call is done without leaving the device.
+    fn stays_on_device(&self, call: u32, dtype: u32, op: u32) -> PyResult<bool> {
+        let codes = || Ok((Call::from_code(call)?, DType::from_code(dtype)?, Op::from_code(op)?));
+        let (call, dtype, op) = OrRaise::or_raise(codes())?;
+        let route = self.open()?.comm.route(call, dtype, op);
+        Ok(route.is_ok_and(|route| route != cclkit::Route::Emulated))
+    }
+
+    fn run(
+        &self,
+        py: Python<'_>,
+        steps: &Bound<'_, PyList>,
+        owners: Py<PyAny>,
+        on_host: bool,
+        stream: Option<usize>,
+    ) -> PyResult<()> {
+        let (rank, program) = (self.open()?, program(steps, owners, on_host, stream)?);
+        in_call(py, &rank.comm, || rank.run(program))
+    }
+
+    fn start(
+        &self,
+        py: Python<'_>,
+        steps: &Bound<'_, PyList>,
+        owners: Py<PyAny>,
+        on_host: bool,
+        stream: Option<usize>,
+    ) -> PyResult<Pending> {
+        let (rank, program) = (self.open()?, program(steps, owners, on_host, stream)?);
+        let parts = in_call(py, &rank.comm, || rank.start(program))?;
+        Ok(Pending { parts, rank: Arc::downgrade(&rank) })
+    }
+
+    /// Keeps `owners` alive until the framework's `stream` has passed the work that is on it now.
+    /// Returns that point.
+    fn hold_memory(&self, py: Python<'_>, owners: Py<PyAny>, stream: usize) -> PyResult<Pending> {
+        let (rank, owners) = (self.open()?, Owners::new(owners));
+        let end = Arc::new(py.detach(|| rank.stream(Some(stream))?.record()).or_raise()?);
+        rank.watch(Arc::clone(&end), owners).or_raise()?;
+        Ok(Pending { parts: vec![Part::Enqueued(end)], rank: Arc::downgrade(&rank) })
+    }
+
+    fn split(&self, py: Python<'_>, colour: Option<u32>, key: i64) -> PyResult<Option<Self>> {
+        let rank = self.open()?;
+        let mut config = rank.comm.config().clone();
+        config.name = format!("part {} of {}", colour.unwrap_or_default(), config.name);
+        let part = in_call(py, &rank.comm, || rank.comm.split(colour, key, &config))?;
+        part.map(|comm| Self::new(comm, Arc::clone(&rank.shared))).transpose()
+    }
+
+    fn abort(&self, py: Python<'_>) -> PyResult<()> {
+        let Ok(rank) = self.open() else { return Ok(()) };
+        py.detach(|| rank.comm.abort()).or_raise()
+    }
+
+    /// Waits for the calls that peers may depend on, and says goodbye.
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        let Some(rank) = self.0.lock().take() else { return Ok(()) };
+        while rank.owes_work() && rank.comm.check().is_ok() {
+            py.detach(|| std::thread::sleep(Duration::from_millis(1)));
+            py.check_signals()?;
+        }
+        py.detach(|| drop(rank));
+        Ok(())
+    }
+}

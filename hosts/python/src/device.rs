@@ -1,0 +1,84 @@
+//! An open device, which all of a process's groups share.
+
+use std::sync::Arc;
+
+use cclkit::{Adaptor, Config, Feature, Open};
+use pyo3::prelude::*;
+
+use crate::error::OrRaise;
+use crate::order::Order;
+use crate::staging::Staging;
+
+#[pyclass(frozen, module = "cclkit._native")]
+pub(crate) struct Device {
+    pub(crate) shared: Arc<Shared>,
+}
+
+pub(crate) struct Shared {
+    pub(crate) device: cclkit::Device,
+    pub(crate) order: Order,
+    pub(crate) staging: Staging,
+}
+
+impl Shared {
+    pub(crate) fn new(device: cclkit::Device) -> Arc<Self> {
+        let order = Order::new(device.capabilities());
+        Arc::new(Self { device, order, staging: Staging::default() })
+    }
+}
+
+/// `CCLKIT_OPTIONS`, changed by `options`.
+pub(crate) fn config_with(options: &[(String, String)]) -> cclkit::Result<Config> {
+    let mut config = Config::from_env()?;
+    options.iter().for_each(|(key, value)| config.options.set(key, value));
+    Ok(config)
+}
+
+#[pymethods]
+impl Device {
+    /// Opens the device of `index`, or else that of `local_rank`.
+    #[new]
+    fn open(
+        py: Python<'_>,
+        adaptor: &str,
+        index: Option<usize>,
+        local_rank: usize,
+        job_rank: usize,
+        options: Vec<(String, String)>,
+    ) -> PyResult<Self> {
+        let open = || {
+            let adaptor = Adaptor::find(adaptor)?;
+            let mut request =
+                Open::new(index.map_or_else(|| adaptor.device_index(local_rank), Ok)?);
+            (request.options, request.job_rank) = (config_with(&options)?.options, Some(job_rank));
+            adaptor.open(&request)
+        };
+        Ok(Self { shared: Shared::new(py.detach(open).or_raise()?) })
+    }
+
+    #[getter]
+    fn adaptor(&self) -> &str {
+        self.shared.device.adaptor().name()
+    }
+
+    #[getter]
+    fn index(&self) -> usize {
+        self.shared.device.index()
+    }
+
+    #[getter]
+    fn device_type(&self) -> Option<String> {
+        self.shared.device.capabilities().device_type()
+    }
+
+    #[getter]
+    fn adopts_streams(&self) -> bool {
+        self.shared.device.capabilities().has(Feature::AdoptStream)
+    }
+
+    /// How many bytes of host memory have been copied to and from the device for calls.
+    #[getter]
+    fn staged_bytes(&self) -> usize {
+        self.shared.staging.bytes_copied()
+    }
+}

@@ -1,0 +1,131 @@
+//! Ctrl-C while the main thread waits.
+//!
+//! Python runs its signal handlers on the main thread, which cannot while it is inside an adaptor.
+//! So a hook in front of Python's C handler notes the signal, and a watcher thread aborts the
+//! communicator that the main thread is in.
+
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use cclkit::{Communicator, Error, ErrorKind, Result};
+use parking_lot::Mutex;
+use pyo3::prelude::*;
+
+use crate::error::OrRaise;
+
+pub(crate) const PERIOD: Duration = Duration::from_millis(50);
+
+static MAIN_THREAD_IS_IN: Mutex<Option<Communicator>> = Mutex::new(None);
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+static HOOKED_HANDLER: AtomicUsize = AtomicUsize::new(0);
+static WATCHED_PROCESS: AtomicU32 = AtomicU32::new(0);
+
+thread_local! {
+    static IS_MAIN_THREAD: bool = {
+        // SAFETY: it has no preconditions.
+        let thread = unsafe { libc::gettid() };
+        thread.cast_unsigned() == std::process::id()
+    };
+}
+
+/// Runs `call` on this thread without the GIL. Ctrl-C aborts `comm`, and is raised.
+#[inline]
+pub(crate) fn in_call<T: Send>(
+    py: Python<'_>,
+    comm: &Communicator,
+    call: impl FnOnce() -> Result<T> + Send,
+) -> PyResult<T> {
+    let is_main = IS_MAIN_THREAD.with(|is_main| *is_main);
+    if is_main {
+        INTERRUPTED.store(false, Relaxed);
+        *MAIN_THREAD_IS_IN.lock() = Some(comm.clone());
+    }
+    let result = py.detach(call);
+    if is_main {
+        *MAIN_THREAD_IS_IN.lock() = None;
+    }
+    if result.is_err() {
+        py.check_signals()?;
+    }
+    result.map_err(|error| in_group(comm, error)).or_raise()
+}
+
+/// The ranks that an error names are the group's own, so it says which group.
+pub(crate) fn in_group(comm: &Communicator, error: Error) -> Error {
+    error.context(format_args!("rank {} of {}", comm.rank(), comm.config().name))
+}
+
+/// Runs what nothing can abort on another thread, which Ctrl-C leaves to its time limit.
+pub(crate) fn aside<T: Send + 'static>(
+    py: Python<'_>,
+    call: impl FnOnce() -> Result<T> + Send + 'static,
+) -> PyResult<T> {
+    let (sender, outcome) = mpsc::channel();
+    std::thread::Builder::new().spawn(move || drop(sender.send(call())))?;
+    let outcome = Mutex::new(outcome);
+    loop {
+        match py.detach(|| outcome.lock().recv_timeout(PERIOD)) {
+            Ok(result) => return result.or_raise(),
+            Err(RecvTimeoutError::Timeout) => py.check_signals()?,
+            Err(_) => return Err(Error::new(ErrorKind::Internal, "a call panicked")).or_raise(),
+        }
+    }
+}
+
+/// Starts this process's watcher, once.
+pub(crate) fn watch() -> PyResult<()> {
+    hook();
+    if WATCHED_PROCESS.swap(std::process::id(), Relaxed) != std::process::id() {
+        std::thread::Builder::new().name("cclkit-ctrl-c".into()).spawn(watcher)?;
+    }
+    Ok(())
+}
+
+fn watcher() {
+    loop {
+        std::thread::sleep(PERIOD);
+        if MAIN_THREAD_IS_IN.lock().is_none() {
+            continue;
+        }
+        // Each `signal.signal` takes the hook away.
+        hook();
+        if INTERRUPTED.swap(false, Relaxed) && ctrl_c_raises() {
+            let blocked = MAIN_THREAD_IS_IN.lock().clone();
+            // The blocked call reports the failure.
+            let _ = blocked.map(|comm| comm.abort());
+        }
+    }
+}
+
+/// A program with a handler of its own may mean to go on, for instance to save a checkpoint.
+fn ctrl_c_raises() -> bool {
+    let ask = |py: Python<'_>| -> PyResult<bool> {
+        let signal = py.import("signal")?;
+        let handler = signal.call_method1("getsignal", (libc::SIGINT,))?;
+        Ok(handler.is(signal.getattr("default_int_handler")?))
+    };
+    Python::try_attach(|py| ask(py).unwrap_or(false)).unwrap_or(false)
+}
+
+fn hook() {
+    let own = on_interrupt as extern "C" fn(c_int) as usize;
+    // SAFETY: zeros are a valid `sigaction`, and the hook replaces only a handler of its own type.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGINT, std::ptr::null(), &raw mut action);
+        let is_plain = action.sa_flags & libc::SA_SIGINFO == 0;
+        if is_plain && ![libc::SIG_DFL, libc::SIG_IGN, own].contains(&action.sa_sigaction) {
+            HOOKED_HANDLER.store(std::mem::replace(&mut action.sa_sigaction, own), Relaxed);
+            libc::sigaction(libc::SIGINT, &raw const action, std::ptr::null_mut());
+        }
+    }
+}
+
+extern "C" fn on_interrupt(signal: c_int) {
+    INTERRUPTED.store(true, Relaxed);
+    // SAFETY: `hook` stored a handler of this type before it installed this one.
+    let hooked: extern "C" fn(c_int) = unsafe { std::mem::transmute(HOOKED_HANDLER.load(Relaxed)) };
+    hooked(signal);
+}

@@ -1,0 +1,39 @@
+# shellcheck shell=bash
+# For the parts that test the Python package as installed. Source it after lib.sh.
+
+export OMP_NUM_THREADS=1
+# Without bytecode, every import of torch compiles it again.
+unset PYTHONDONTWRITEBYTECODE
+export PYTHONPYCACHEPREFIX=$cache/bytecode
+wheels=$built/wheel
+
+build_wheel() {
+    rm -rf "$wheels"
+    MATURIN_PEP517_ARGS="--profile $profile" uv build -q --wheel --python python3 --out-dir "$wheels" .
+}
+
+# Prints the folder of a new environment that holds the wheel, and sees the packages of
+# scripts/envs/NAME.txt.
+wheel_env() {
+    local base folder=$wheels/$1
+    base=$(python_env "$1") || return
+    uv venv -q --clear --python "$base/bin/python" "$folder" >&2 || return
+    echo "$base"/lib/python*/site-packages >"$(echo "$folder"/lib/python*/site-packages)/base.pth"
+    uv pip install -q --python "$folder/bin/python" "$wheels"/cclkit-*.whl >&2 || return
+    echo "$folder"
+}
+
+# Runs python with these arguments on the oldest PyTorch and the newest, or on those in TORCH.
+on_each_torch() {
+    local release folder
+    build_wheel
+    for release in ${TORCH:-oldest newest}; do
+        folder=$(wheel_env "torch-$release")
+        echo "-- the $release PyTorch"
+        "$folder/bin/python" "$@"
+    done
+}
+
+pytest_on_each_torch() {
+    on_each_torch -m pytest -q -p no:cacheprovider --disable-warnings "$@"
+}
