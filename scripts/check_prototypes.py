@@ -39,15 +39,11 @@ def cpp(rust: str) -> str:
 
 def members(text: str) -> list[tuple[str, str]]:
     """The names, if any, and the types of a list of arguments or fields."""
-    parts = (
-        re.fullmatch(r"(?:(?:pub )?(\w+): )?(.+)", p.strip()) for p in text.split(",")
-    )
+    parts = (re.fullmatch(r"(?:(?:pub )?(\w+): )?(.+)", p.strip()) for p in text.split(","))
     return [(part[1], cpp(part[2])) for part in parts if part]
 
 
-def assertions(
-    source: str, prefix: str, open_ended: list[str]
-) -> Iterator[tuple[str, str]]:
+def assertions(source: str, prefix: str, open_ended: list[str]) -> Iterator[tuple[str, str]]:
     """Each declared name, with the C++ that compiles only if the headers agree."""
     source = re.sub(r"//.*", "", source)
     for plain, field, arguments, result in FUNCTION.findall(source):
@@ -71,9 +67,7 @@ def assertions(
         fields = members(body)
         check = f"struct Ours {{ {''.join(f'{kind} {field};' for field, kind in fields)} }};"
         for field, _ in fields:
-            check += (
-                f"static_assert(offsetof(Ours, {field}) == offsetof({name}, {field}));"
-            )
+            check += f"static_assert(offsetof(Ours, {field}) == offsetof({name}, {field}));"
             check += f"static_assert(sizeof(Ours::{field}) == sizeof({name}::{field}));"
         relation = "<=" if name in open_ended else "=="
         yield name, check + f"static_assert(sizeof(Ours) {relation} sizeof({name}));"
@@ -84,26 +78,15 @@ def main() -> int:
     parser.add_argument("files", nargs="+", type=Path)
     parser.add_argument("--header", action="append", required=True)
     parser.add_argument("-I", dest="folders", action="append", default=[])
-    parser.add_argument(
-        "--names", required=True, help="a pattern for the start of its names"
-    )
-    parser.add_argument(
-        "--prefix", default="", help="goes before capitalised functions"
-    )
-    parser.add_argument(
-        "--open-ended", action="append", default=[], help="a struct that grows"
-    )
+    parser.add_argument("--names", required=True, help="a pattern for the start of its names")
+    parser.add_argument("--prefix", default="", help="goes before capitalised functions")
+    parser.add_argument("--open-ended", action="append", default=[], help="a struct that grows")
     options = parser.parse_args()
 
-    lines = [
-        f"#include <{name}>"
-        for name in ["array", "cstddef", "type_traits", *options.header]
-    ]
+    lines = [f"#include <{name}>" for name in ["array", "cstddef", "type_traits", *options.header]]
     for file in options.files:
         found = assertions(file.read_text(), options.prefix, options.open_ended)
-        checks = [
-            (name, check) for name, check in found if re.match(options.names, name)
-        ]
+        checks = [(name, check) for name, check in found if re.match(options.names, name)]
         if not checks:
             sys.exit(f"error: {file} declares none of the vendor's names")
         print(f"{file}: {len(checks)} declarations")
@@ -114,9 +97,7 @@ def main() -> int:
             ]
     compiler = ["c++", "-std=c++17", "-fsyntax-only", "-w", "-x", "c++", "-"]
     compiler += [f"-I{folder}" for folder in options.folders]
-    return subprocess.run(
-        compiler, input="\n".join(lines), text=True, check=False
-    ).returncode
+    return subprocess.run(compiler, input="\n".join(lines), text=True, check=False).returncode
 
 
 if __name__ == "__main__":

@@ -44,13 +44,9 @@ def failing(tmp_path_factory):
     for name in ("defects", "shm"):
         shutil.copy(BUILT / f"libcclkit_{name}.so", plugins)
     waivers = folder / "waivers.toml"
-    waivers.write_text(
-        f'[[waiver]]\npattern = "reduce/*"\nreason = {json.dumps(MARKUP)}\n'
-    )
+    waivers.write_text(f'[[waiver]]\npattern = "reduce/*"\nreason = {json.dumps(MARKUP)}\n')
     arguments = [f"--adaptor={plugins}/libcclkit_defects.so", f"--waivers={waivers}"]
-    return conform(
-        folder, 1, *arguments, "--filter=R7", "--filter=R4", defect="avg-is-sum"
-    )
+    return conform(folder, 1, *arguments, "--filter=R7", "--filter=R4", defect="avg-is-sum")
 
 
 @pytest.fixture(scope="module")
@@ -78,24 +74,17 @@ def show(browser):
 
 
 def cells(report, status):
-    cases = [
-        case for case in report["cases"] if case["status"] == status and case["dtype"]
-    ]
+    cases = [case for case in report["cases"] if case["status"] == status and case["dtype"]]
     return {(case["call"], case["op"], case["dtype"]) for case in cases}
 
 
 def test_a_pass_shows_its_verdict_and_every_cell(show, passing):
     page, report = show(passing)
     assert page.locator("#verdict strong").inner_text() == "Passed"
-    assert (
-        page.locator(".tiles .passed strong").inner_text()
-        == f"{report['summary']['passed']:,}"
-    )
+    assert page.locator(".tiles .passed strong").inner_text() == f"{report['summary']['passed']:,}"
     assert page.locator("td.native").count() == len(cells(report, "passed")) > 100
     assert page.locator("td.failed, #findings").count() == 0
-    assert f"{report['reference']['compared']:,} cases compared" in page.inner_text(
-        "#reference"
-    )
+    assert f"{report['reference']['compared']:,} cases compared" in page.inner_text("#reference")
 
 
 def test_a_failure_shows_its_cells_its_rule_and_how_to_rerun_it(show, failing):
@@ -126,19 +115,7 @@ def test_the_page_never_scrolls_sideways(show, failing, width):
 
 def test_junit_holds_the_same_failures_as_json(failing):
     report = json.loads((failing / "report.json").read_text())
-    tests = [
-        test
-        for suite in JUnitXml.fromfile(str(failing / "report.junit"))
-        for test in suite
-    ]
-    failed = {
-        test.name
-        for test in tests
-        if any(isinstance(each, Failure) for each in test.result)
-    }
-    assert (
-        failed
-        == {case["id"] for case in report["cases"] if case["status"] == "failed"}
-        != set()
-    )
+    tests = [test for suite in JUnitXml.fromfile(str(failing / "report.junit")) for test in suite]
+    failed = {test.name for test in tests if any(isinstance(each, Failure) for each in test.result)}
+    assert failed == {case["id"] for case in report["cases"] if case["status"] == "failed"} != set()
     assert sum(test.is_skipped for test in tests) == report["summary"]["waived"] > 0
