@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2154
 # For the parts that test the Python package as installed. Source it after lib.sh.
 
 export OMP_NUM_THREADS=1

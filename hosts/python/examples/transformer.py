@@ -72,7 +72,9 @@ def train(
     return losses
 
 
-def main(run: Callable[[torch.device], list[float]], backend: str = "cclkit") -> None:
+def main(
+    run: Callable[[torch.device], list[float]], backend: str = "cclkit", store: str = "env://"
+) -> None:
     """Trains on this rank's accelerator, or else the CPU, and compares with one process."""
     device = torch.device("cpu")
     if accelerator := torch.accelerator.current_accelerator(check_available=True):
@@ -80,8 +82,9 @@ def main(run: Callable[[torch.device], list[float]], backend: str = "cclkit") ->
             accelerator.type, int(os.environ["LOCAL_RANK"]) % torch.accelerator.device_count()
         )
         torch.accelerator.set_device_index(device)
-    dist.init_process_group(backend)
-    rank, losses = dist.get_rank(), run(device)
+    rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    dist.init_process_group(backend, store, rank=rank, world_size=ranks)
+    losses = run(device)
     dist.destroy_process_group()
     if rank == 0:
         alone = train(Transformer().to(device), device)
