@@ -88,17 +88,13 @@ def main(name):
     if name == "torch":
         import torch
 
-        assert torch.cuda.nccl.unique_id().startswith(OUR_IDS_START), (
-            "another NCCL answered"
-        )
+        assert torch.cuda.nccl.unique_id().startswith(OUR_IDS_START), "another NCCL answered"
         return
     kind = {"nccl4py": Nccl4py, "cupy": CuPy}[name]
     unique_id = kind().unique_id()
     assert unique_id.startswith(OUR_IDS_START), "another NCCL answered"
     with multiprocessing.get_context("spawn").Pool(RANKS) as pool:
-        pool.starmap(
-            run_rank, [(kind, unique_id, rank) for rank in range(RANKS)], chunksize=1
-        )
+        pool.starmap(run_rank, [(kind, unique_id, rank) for rank in range(RANKS)], chunksize=1)
 
 
 if __name__ == "__main__":

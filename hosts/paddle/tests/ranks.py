@@ -17,17 +17,13 @@ SEEDS = itertools.count()
 
 def fresh(*shape, dtype="float32"):
     """Every rank's input, and this one's as a tensor. A stale buffer never holds them."""
-    inputs = (
-        np.random.default_rng(next(SEEDS)).integers(-4, 5, (SIZE, *shape)).astype(dtype)
-    )
+    inputs = np.random.default_rng(next(SEEDS)).integers(-4, 5, (SIZE, *shape)).astype(dtype)
     return inputs, paddle.to_tensor(inputs[RANK])
 
 
 def same(tensors, expected):
     is_list = isinstance(tensors, list)
-    assert_array_equal(
-        [one.numpy() for one in tensors] if is_list else tensors.numpy(), expected
-    )
+    assert_array_equal([one.numpy() for one in tensors] if is_list else tensors.numpy(), expected)
 
 
 def reductions():
@@ -160,9 +156,7 @@ def train(optimizer, parallel):
     model = nn.Sequential(nn.Linear(6, 8), nn.Tanh(), nn.Linear(8, 2))
     for parameter in model.parameters():
         # DataParallel must replace the other ranks' start with that of rank 0.
-        parameter.set_value(
-            random.normal(RANK * parallel, 0.5, parameter.shape).astype("f4")
-        )
+        parameter.set_value(random.normal(RANK * parallel, 0.5, parameter.shape).astype("f4"))
     model = paddle.DataParallel(model) if parallel else model
     optimizer = optimizer(0.05, parameters=model.parameters())
     for _ in range(5):
@@ -177,9 +171,7 @@ def train(optimizer, parallel):
             nn.functional.mse_loss(model(x), y).backward()
         optimizer.step()
         optimizer.clear_grad()
-    return np.concatenate(
-        [parameter.numpy().ravel() for parameter in model.parameters()]
-    )
+    return np.concatenate([parameter.numpy().ravel() for parameter in model.parameters()])
 
 
 def data_parallel():
@@ -207,6 +199,4 @@ if __name__ == "__main__":
         late_barrier,
     ]:
         check()
-    print(
-        f"passed: rank {RANK} of {SIZE}; training is within {data_parallel():.0e} of one process"
-    )
+    print(f"passed: rank {RANK} of {SIZE}; training is within {data_parallel():.0e} of one process")
