@@ -6,13 +6,13 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/cclkit
 
-# PROFILE=dev runs a script on the debug build.
+# PROFILE=dev runs a script on the debug build. BUILT=FOLDER runs it on what is there already.
 profile=${PROFILE:-release}
 # shellcheck disable=SC2034
-built=$PWD/target/${profile/dev/debug}
+built=${BUILT:-$PWD/target/${profile/dev/debug}}
 
 build() {
-    cargo build --quiet --profile "$profile" "$@"
+    [[ -n ${BUILT:-} ]] || cargo build --quiet --profile "$profile" "$@"
 }
 
 fail() {
