@@ -37,3 +37,12 @@ on_each_torch() {
 pytest_on_each_torch() {
     on_each_torch -m pytest -q -p no:cacheprovider --disable-warnings "$@"
 }
+
+# Jittor then downloads nothing, and keeps what it compiles. It needs python3-config on the path.
+enter_jittor_home() {
+    mkdir -p "$cache/jittor-home"
+    PATH=$cache/envs/jittor/bin:$("$1" -c 'import sys; print(sys.base_prefix)')/bin:$PATH
+    export HOME=$cache/jittor-home cache_name=cclkit log_silent=1
+    export use_mkl=0 nvcc_path='' use_cutt=0 use_cutlass=0
+    export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+}
