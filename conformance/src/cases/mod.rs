@@ -49,7 +49,7 @@ use std::fmt::{self, Display};
 use cclkit_adaptor::Call;
 
 pub use level::Level;
-pub(crate) use operation::{CALLS, Offset, Operation, Values, call_name};
+pub(crate) use operation::{CALLS, NEED_EVERY_RANK, Offset, Operation, Values, call_name};
 pub(crate) use scenario::{Kind, Scenario};
 pub(crate) use selection::select;
 pub(crate) use traffic::Traffic;

@@ -23,6 +23,10 @@ pub(crate) const CALLS: &[Call] = &[
     Call::Scatter,
 ];
 
+/// The calls that no rank can finish without every other.
+pub(crate) const NEED_EVERY_RANK: &[Call] =
+    &[Call::AllReduce, Call::AllGather, Call::ReduceScatter, Call::AllToAll];
+
 /// A call's name in ids.
 pub(crate) fn call_name(call: Call) -> &'static str {
     if call == Call::Send { "send_recv" } else { call.name() }

@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use cclkit_adaptor::{Call, Feature};
 
-use super::{CALLS, Level, MAX_RANKS, call_name};
+use super::{CALLS, Level, MAX_RANKS, NEED_EVERY_RANK, call_name};
 use crate::rule::Rule;
 
 worded! {
@@ -41,6 +41,7 @@ worded! {
         NoSuchDevice = "fault/no-such-device",
         OtherDevice = "lifecycle/other-device",
         StaleEnvironment = "lifecycle/stale-environment",
+        CutShort = "fault/cut-short",
         KilledPeer = "fault/killed-peer",
         Abort = "fault/abort",
         AbortBeside = "fault/abort-beside-another",
@@ -78,7 +79,7 @@ impl Kind {
             | SplitAlone | SplitTwice => Rule::Split,
             Deterministic => Rule::Deterministic,
             HostMemory | Events | AdoptStream | NeverBlocks => Rule::Claims,
-            NoSuchMemory | NoSuchDevice => Rule::ErrorsSurface,
+            NoSuchMemory | NoSuchDevice | CutShort => Rule::ErrorsSurface,
             KilledPeer => Rule::DeadPeer,
             Abort | AbortBeside => Rule::Abort,
         }
@@ -94,7 +95,7 @@ impl Kind {
             Self::Events => Feature::Events,
             Self::AdoptStream => Feature::AdoptStream,
             Self::NeverBlocks => Feature::NeverBlocks,
-            Self::KilledPeer | Self::Abort | Self::AbortBeside => Feature::Abort,
+            Self::CutShort | Self::KilledPeer | Self::Abort | Self::AbortBeside => Feature::Abort,
             _ => return None,
         })
     }
@@ -103,7 +104,7 @@ impl Kind {
     fn label(self) -> Option<&'static str> {
         match self {
             Self::Barrier | Self::Late => Some("late"),
-            Self::KilledPeer | Self::Abort | Self::AbortBeside => Some("absent"),
+            Self::CutShort | Self::KilledPeer | Self::Abort | Self::AbortBeside => Some("absent"),
             Self::Chain | Self::Program | Self::TwoCommunicators => Some("number"),
             _ => None,
         }
@@ -136,6 +137,9 @@ impl Kind {
             Program => numbered(by_level([2, 8, 200])),
             Deterministic => for_each(&[Call::AllReduce, Call::Reduce, Call::ReduceScatter]),
             NeverBlocks if ranks == 2 => for_each(calls),
+            CutShort if ranks == 2 => {
+                for_each(if is_thorough { NEED_EVERY_RANK } else { &NEED_EVERY_RANK[..1] })
+            }
             KilledPeer | Abort if ranks == 2 || ranks == 3 || level == Level::Full => {
                 let calls =
                     if level == Level::Full { CALLS } else { &CALLS[..by_level([1, 3, 0])] };
@@ -146,7 +150,7 @@ impl Kind {
             ManyCalls if level == Level::Full && ranks <= 3 => for_each(&CALLS[..5]),
             ManyCalls if level == Level::Standard && ranks == 2 => for_each(&CALLS[..2]),
             Reopen | Release | OtherDevice | StaleEnvironment if ranks > 3 => Vec::new(),
-            NeverBlocks | KilledPeer | Abort | AbortBeside | ManyCalls => Vec::new(),
+            NeverBlocks | CutShort | KilledPeer | Abort | AbortBeside | ManyCalls => Vec::new(),
             _ => numbered(1),
         };
         scenarios

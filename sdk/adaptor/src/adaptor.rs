@@ -224,6 +224,7 @@ pub trait Adaptor: Sized + Send + Sync + 'static {
 
     /// Ends the communicator's calls, queued or blocked, without waiting for a peer or for a lock
     /// that a stuck call holds. The host calls it at most once, and starts no call afterwards.
+    /// What it cut short must give an error: from its call, `stream_sync` or `async_error`.
     fn abort(&self, comm: &Self::Comm) -> Result<()> {
         Err(missing("abort"))
     }

@@ -97,6 +97,8 @@ impl<V: Vendor> Comm<V> {
     }
 
     pub(crate) fn async_error(&self) -> Result<()> {
+        // An aborted kernel ends like any other, so its stream does not tell.
+        self.check_alive()?;
         // A call that holds the lock reports the error itself.
         match self.0.handle.try_lock() {
             Ok(handle) if *handle != 0 => {

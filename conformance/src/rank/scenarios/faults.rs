@@ -4,6 +4,7 @@ use cclkit::{Call, Communicator, Open, Stream};
 use rustix::process::{Signal, getpid, kill_process};
 
 use super::{COUNTS, Scene, pause};
+use crate::cases::NEED_EVERY_RANK;
 use crate::fault::{Fault, Symptom};
 use crate::protocol::{Outcome, State, Verdict};
 use crate::rank::memory::{Arena, Staged};
@@ -58,9 +59,16 @@ impl Scene<'_> {
 
     /// Makes calls that the absent rank never joins.
     fn expect_error(&self, staged: &[Staged<'_>; 2], comm: &Communicator, stream: &Stream) {
-        let outcome = staged.iter().try_for_each(|staged| staged.call(comm, stream));
-        if outcome.and_then(|()| stream.sync()).is_ok() {
-            let message = format!("an all_reduce reported success without rank {}", self.number);
+        // A call that needs every rank goes alone: the host would refuse the next one itself.
+        let calls = &staged[..if NEED_EVERY_RANK.contains(&self.call) { 1 } else { 2 }];
+        let taken = calls.iter().try_for_each(|staged| staged.call(comm, stream));
+        if taken.is_ok() && (comm.adaptor_reports_success(stream) || stream.sync().is_ok()) {
+            let message = format!(
+                "{} could not finish without rank {}, yet the call, stream_sync and async_error \
+                 all reported success",
+                calls[calls.len() - 1].image.operation,
+                self.number
+            );
             self.rig
                 .link
                 .note_fault(Fault::new(Symptom::Breach, message).under(Rule::ErrorsSurface));

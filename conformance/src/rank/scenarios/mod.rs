@@ -79,7 +79,7 @@ pub(super) fn run(rig: &Rig, arena: &mut Arena, scenario: Scenario, key: Key) ->
         Kind::NoSuchMemory => scene.no_such_memory(arena),
         Kind::NoSuchDevice => scene.no_such_device()?,
         Kind::KilledPeer => scene.killed_peer(arena),
-        Kind::Abort => scene.abort(arena, false),
+        Kind::CutShort | Kind::Abort => scene.abort(arena, false),
         Kind::AbortBeside => scene.abort(arena, true),
     }
     Ok(())

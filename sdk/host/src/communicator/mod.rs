@@ -10,7 +10,7 @@ mod worker;
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub use raw::Raw;
 pub use safe::Buffers;
@@ -21,8 +21,8 @@ use crate::health::Health;
 use crate::rendezvous::Session;
 use crate::routes::Routes;
 use crate::{
-    Call, Capabilities, Config, DType, Device, Direction, Error, ErrorKind, Feature, Op, Result,
-    Route,
+    Call, Capabilities, Config, DType, Device, Direction, Error, ErrorKind, Feature, Op, Progress,
+    Result, Route, Stream,
 };
 
 /// How long a failed communicator's `Drop` waits for the adaptor before it leaks instead.
@@ -127,6 +127,24 @@ impl Communicator {
             return Ok(());
         }
         self.0.health.wait_for_abort(self.0.config.timeout)
+    }
+
+    /// For the suite: whether the adaptor itself says that the work on `stream` ended well. Every
+    /// other wait reports what the host knows to have failed, whatever the adaptor says.
+    #[doc(hidden)]
+    pub fn adaptor_reports_success(&self, stream: &Stream) -> bool {
+        let (health, mut failed) = (&self.0.health, None);
+        while health.check().is_ok()
+            || failed.get_or_insert_with(Instant::now).elapsed() < FAILED_DROP_TIME
+        {
+            let progress = stream.handle().sync(Duration::ZERO).map_err(|error| self.fail(error));
+            match progress.and_then(|progress| health.ask_adaptor().map(|()| progress)) {
+                Ok(Progress::Done) => return true,
+                Ok(Progress::Pending) => std::thread::sleep(Duration::from_millis(1)),
+                Err(_) => break,
+            }
+        }
+        false
     }
 
     #[inline]

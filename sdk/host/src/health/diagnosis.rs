@@ -52,6 +52,14 @@ fn disagreement(own: &Report, other: &Report) -> Option<String> {
     })
 }
 
+/// Whether each has a transfer with the other that the other has not matched.
+fn wait_for_each_other(own: &Report, other: &Report) -> bool {
+    let ([sent, received], [their_sent, their_received]) =
+        (own.transfers_with(other.rank), other.transfers_with(own.rank));
+    (sent > their_received || received > their_sent)
+        && (their_sent > received || their_received > sent)
+}
+
 /// An error if this rank needs something of one that has finished.
 pub(crate) fn waits_on_departed(own: &Report, departed: &Report) -> Option<Error> {
     let text = format!(
@@ -105,11 +113,7 @@ pub(super) fn time_out(
         ));
         help = "the fault may be in the adaptor or its library; raise CCLKIT_TIMEOUT if it is only slow";
     }
-    let both_send_first = |other: &Report| {
-        own.transfers_with(other.rank)[0] > 0 && own.transfers_with(other.rank)[1] > 0
-            || unmatched(other, own).is_some() && unmatched(own, other).is_some()
-    };
-    if !own.transfers.is_empty() && others.values().any(both_send_first) {
+    if others.values().any(|other| wait_for_each_other(own, other)) {
         findings.push("note that a send may wait for its recv, so two ranks must not both send first, or both receive first, outside a batch".into());
     }
     Error::new(ErrorKind::Timeout, format!("timed out after {limit:?}: {}", findings.join("; ")))

@@ -100,6 +100,11 @@ impl Health {
     /// As [`check`](Self::check), and asks the adaptor too.
     pub(crate) fn poll(&self) -> Result<()> {
         self.check()?;
+        self.ask_adaptor()
+    }
+
+    /// The adaptor's asynchronous error, which ends the communicator.
+    pub(crate) fn ask_adaptor(&self) -> Result<()> {
         match self
             .adaptor
             .get()
