@@ -18,6 +18,7 @@ use clap::{Parser, Subcommand};
 
 // The bundled adaptors. The linker drops a crate that nothing names.
 use cclkit_hccl as _;
+use cclkit_mpi as _;
 use cclkit_nccl as _;
 use cclkit_shm as _;
 use cclkit_sim as _;

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use super::switchboard::Listener;
-use super::{UniqueId, address, handover, meeting};
+use super::{UniqueId, address, handover, meeting, through_mpi};
 use crate::settings::variable;
 use crate::{Error, Result};
 
@@ -82,6 +82,7 @@ pub struct Launch {
     /// Its rank among those on this machine.
     pub local_rank: usize,
     spans_hosts: bool,
+    is_mpirun: bool,
     job: String,
 }
 
@@ -126,6 +127,7 @@ impl Launcher {
             world_size,
             local_rank,
             spans_hosts,
+            is_mpirun: self.local_rank.contains("MPI_"),
             job: format!("{} {job}", self.rank),
         }))
     }
@@ -151,7 +153,8 @@ impl Launch {
 
     /// A fresh id, the same on every rank. All ranks call this equally often, and in one order.
     ///
-    /// On one host it needs no setting. Across hosts it needs `CCLKIT_ADDR` and `CCLKIT_SECRET`.
+    /// On one host it needs no setting. Across hosts it needs `CCLKIT_ADDR` and `CCLKIT_SECRET`,
+    /// except under `mpirun`, where it can travel through MPI.
     pub fn unique_id(&self, timeout: Duration) -> Result<UniqueId> {
         static ROUND: AtomicU64 = AtomicU64::new(0);
         match (address::of_first_host()?, text("CCLKIT_SECRET")?) {
@@ -166,6 +169,7 @@ impl Launch {
                 }
                 Ok(UniqueId { address, secret, may_open_later: true })
             }
+            _ if self.spans_hosts && self.is_mpirun => through_mpi::share(timeout),
             (address, secret) if self.spans_hosts => {
                 let missing = [
                     address.is_none().then_some("CCLKIT_ADDR"),

@@ -16,6 +16,7 @@ mod monitor;
 mod process;
 mod session;
 mod switchboard;
+mod through_mpi;
 mod tree;
 
 pub(crate) use exchange::Gathered;

@@ -1,0 +1,118 @@
+//! The library once it is loaded, which does not initialise it.
+
+use std::ffi::{CStr, c_char, c_int};
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use cclkit_adaptor::{Error, Result};
+
+use crate::launcher::Launcher;
+use crate::search::{self, VARIABLE};
+use crate::sys::{Abi, Constants, Functions, TEXT_BYTES};
+
+pub struct Library {
+    pub path: PathBuf,
+    pub abi: Abi,
+    pub constants: Constants,
+    pub(crate) functions: Functions,
+}
+
+impl Library {
+    /// The process's MPI library, which is loaded at the first call.
+    pub fn get() -> Result<&'static Self> {
+        static LOADED: OnceLock<Library> = OnceLock::new();
+        match LOADED.get() {
+            Some(library) => Ok(library),
+            None => Self::load().map(|library| LOADED.get_or_init(|| library)),
+        }
+    }
+
+    fn load() -> Result<Self> {
+        let launcher = Launcher::detect();
+        let file = search::find(launcher).map_err(|error| match launcher {
+            // The launcher would lead to the library.
+            None if search::choice().is_none() => Launcher::missing(),
+            _ => error,
+        })?;
+        let unfit = |error: Error| {
+            error.with_help(format!(
+                "set {VARIABLE} to the libmpi of Open MPI 3 or later, or of an MPI with MPICH's ABI"
+            ))
+        };
+        let abi = match file.symbol("ompi_mpi_comm_world") {
+            Ok(_) => Abi::OpenMpi,
+            // MPICH's `MPI_DUP_FN`, which other ABIs name otherwise.
+            Err(_) => file.symbol("MPIR_Dup_fn").map(|_| Abi::Mpich).map_err(unfit)?,
+        };
+        // SAFETY: the file is an MPI library, and stays loaded.
+        let functions = unsafe { Functions::find(|name| file.symbol(name)) }.map_err(unfit)?;
+        let constants = Constants::find(abi, |name| file.variable(name)).map_err(unfit)?;
+        Ok(Self { path: file.path, abi, constants, functions })
+    }
+
+    /// The start of what it says of itself, such as "Open MPI v5.0.11".
+    pub fn version(&self) -> String {
+        // SAFETY: it may be called at any time, and the buffer holds any library's text.
+        let text =
+            text(|text, length| unsafe { (self.functions.MPI_Get_library_version)(text, length) });
+        let first = text.split([',', '\n']).next().unwrap_or_default();
+        first.split_whitespace().collect::<Vec<_>>().join(" ")
+    }
+
+    /// Why this process cannot use the library, as far as that shows without initialising it.
+    pub fn check_launcher(&self) -> Result<()> {
+        match Launcher::detect() {
+            _ if self.is_initialised() => Ok(()),
+            None => Err(Launcher::missing()),
+            // The reverse works where MPICH was built with PMIx.
+            Some(Launcher { abi: Some(Abi::Mpich), .. }) if self.abi == Abi::OpenMpi => {
+                Err(self.not_the_launchers("it is Open MPI's, and the launcher is MPICH's"))
+            }
+            Some(_) => Ok(()),
+        }
+    }
+
+    pub(crate) fn not_the_launchers(&self, sign: &str) -> Error {
+        Error::unavailable(format!(
+            "{} does not belong to the launcher: {sign}",
+            self.path.display()
+        ))
+        .with_help(format!(
+            "use that library's mpirun, or set {VARIABLE} to the launcher's library"
+        ))
+    }
+
+    pub(crate) fn is_initialised(&self) -> bool {
+        // SAFETY: it may be called at any time, from any thread.
+        answer(|flag| unsafe { (self.functions.MPI_Initialized)(flag) }) != 0
+    }
+
+    pub(crate) fn is_finalised(&self) -> bool {
+        // SAFETY: as above.
+        answer(|flag| unsafe { (self.functions.MPI_Finalized)(flag) }) != 0
+    }
+
+    /// The result of the function `name`, with MPI's own text if it failed.
+    pub(crate) fn check(&self, name: &str, code: c_int) -> Result<()> {
+        if code == 0 {
+            return Ok(());
+        }
+        // SAFETY: the code is MPI's, and the buffer holds any library's text.
+        let text =
+            text(|text, length| unsafe { (self.functions.MPI_Error_string)(code, text, length) });
+        Err(Error::vendor(code, text.trim()).context(name))
+    }
+}
+
+/// What a function that cannot fail writes.
+pub(crate) fn answer(ask: impl FnOnce(*mut c_int) -> c_int) -> c_int {
+    let mut answer = 0;
+    ask(&raw mut answer);
+    answer
+}
+
+fn text(ask: impl FnOnce(*mut c_char, *mut c_int) -> c_int) -> String {
+    let mut bytes = vec![0u8; TEXT_BYTES + 1];
+    answer(|length| ask(bytes.as_mut_ptr().cast(), length));
+    CStr::from_bytes_until_nul(&bytes).unwrap_or_default().to_string_lossy().into_owned()
+}
