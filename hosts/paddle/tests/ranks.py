@@ -41,7 +41,8 @@ def reductions():
     for dtype in ["bool", "complex64"]:
         inputs, own = fresh(33, dtype=dtype)
         dist.all_reduce(own)
-        same(own, inputs.sum(0).astype(dtype))
+        # As bytes, since NumPy takes a bool that holds 2 for True.
+        assert own.numpy().tobytes() == inputs.sum(0).astype(dtype).tobytes()
 
     inputs, own = fresh(300_000)
     dist.all_reduce(own, sync_op=False).wait()
@@ -181,7 +182,7 @@ def data_parallel():
         paddle.set_device("cpu")
         alone = train(optimizer, parallel=False)
         paddle.set_device(device)
-        assert_allclose(together, alone, rtol=0, atol=1e-5)
+        assert_allclose(together, alone, rtol=0, atol=1e-5, equal_nan=False)
         largest = max(largest, np.abs(together - alone).max())
     return largest
 
