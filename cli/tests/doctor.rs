@@ -26,19 +26,9 @@ fn route<'a>(found: &'a Value, call: &str, dtype: &str, op: Option<&str>) -> &'a
     &found["routes"].as_array().unwrap().iter().find(is_it).unwrap()["route"]
 }
 
-/// The C template with a `probe` slot that has this body.
-fn probing(body: &str) -> Plugin {
-    let table = "static const cclkit_adaptor adaptor = {";
-    let slot = format!(
-        "static cclkit_status probe(cclkit_facts *facts, cclkit_error *error) {{ {body} }}
-         {table} .probe = probe,"
-    );
-    Plugin::with(&[(table, &slot)])
-}
-
 #[test]
 fn a_sound_plugin_shows_its_file_its_library_and_each_route() {
-    let plugin = probing(
+    let plugin = Plugin::probing(
         r#"facts->put(facts, "path", "/opt/libacme.so"); facts->put(facts, "version", "4.2");
            return CCLKIT_OK;"#,
     );
@@ -65,7 +55,7 @@ fn a_method_that_is_added_leaves_the_advice_and_changes_its_route() {
 
 #[test]
 fn a_missing_library_is_a_problem_with_a_mend() {
-    let plugin = probing(
+    let plugin = Plugin::probing(
         r#"error->report(error, 0, "no libacme.so \x1b[2J", NULL); return CCLKIT_ERROR_UNAVAILABLE;"#,
     );
     let (printed, found) = examine(1, &plugin);

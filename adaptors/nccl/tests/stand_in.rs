@@ -113,6 +113,22 @@ fn the_variable_may_name_a_folder() {
 }
 
 #[test]
+fn of_two_copies_the_one_that_was_loaded_is_named() {
+    let prefix = tempfile::tempdir().unwrap();
+    for (folder, stand_in) in [("system", "nccl_2_27"), ("lib", "nccl")] {
+        std::fs::create_dir(prefix.path().join(folder)).unwrap();
+        symlink(library(stand_in), prefix.path().join(folder).join("libnccl.so.2")).unwrap();
+    }
+    let (prefix, system) = (prefix.path().to_str().unwrap(), prefix.path().join("system"));
+    let search = [("LD_LIBRARY_PATH", system.to_str().unwrap()), ("CONDA_PREFIX", prefix)];
+    on("nccl", &[&[(VARIABLE, "")][..], &search].concat(), |adaptor| {
+        let found = adaptor.probe().unwrap();
+        assert!(found.path.unwrap().ends_with("system/libnccl.so.2"));
+        assert_eq!(found.version.as_deref(), Some("2.27.7"));
+    });
+}
+
+#[test]
 fn calls_that_2_27_lacks_are_left_to_the_host() {
     on("nccl_2_27", &[], |adaptor| {
         let device = open(&adaptor, 0);

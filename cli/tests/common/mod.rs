@@ -61,6 +61,16 @@ impl Plugin {
         Self(folder)
     }
 
+    /// With a `probe` slot that has this body.
+    pub(crate) fn probing(body: &str) -> Self {
+        let table = "static const cclkit_adaptor adaptor = {";
+        let slot = format!(
+            "static cclkit_status probe(cclkit_facts *facts, cclkit_error *error) {{ {body} }}
+             {table} .probe = probe,"
+        );
+        Self::with(&[(table, &slot)])
+    }
+
     pub(crate) fn folder(&self) -> &Path {
         self.0.path()
     }

@@ -14,8 +14,10 @@ use crate::{Error, Result};
 pub(crate) fn start() -> Result<()> {
     if let Some(level) = variable("CCLKIT_LOG", parse_level)? {
         // It fails where the process has a subscriber already, which then gets the events.
-        let _ =
-            tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::stderr).try_init();
+        let printer = tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::stderr);
+        if printer.try_init().is_ok() {
+            tracing::info!("cclkit {} is logging at level {level}", env!("CARGO_PKG_VERSION"));
+        }
     }
     Ok(())
 }

@@ -25,7 +25,7 @@ impl Adaptor {
     /// The adaptor of this name (see [`Discovery`](crate::Discovery)), or in the plugin at this
     /// path: `PATH#NAME` where it holds several. Loading a plugin runs its code.
     pub fn find(choice: &str) -> Result<Self> {
-        discovery::find(choice)
+        discovery::find(choice).inspect(|adaptor| tracing::info!("chose the adaptor {adaptor:?}"))
     }
 
     /// The adaptor that `CCLKIT_ADAPTOR` chooses, or `default` where that is not set.

@@ -1,4 +1,4 @@
-use cclkit::{Communicator, Op};
+use cclkit::{Communicator, Element, ErrorKind, Op, Result, Stream};
 
 use crate::support::*;
 
@@ -65,4 +65,32 @@ fn a_recv_of_another_length_fails_both_ranks() {
             "ranks disagree on count: rank 0 sends 4, but rank 1 expects 5",
         );
     });
+}
+
+#[test]
+fn the_variable_on_one_rank_checks_them_all() {
+    let settings = [("CCLKIT_CHECK", "{rank}"), ("CCLKIT_ADAPTOR", "sim")];
+    for mut rank in crate::processes::start(&settings, ["sum", "max"]) {
+        let line = rank.says("result");
+        assert!(line.contains("ranks disagree on op"), "{line}");
+    }
+}
+
+#[test]
+fn unchecked_ranks_that_disagree_on_dtype_or_count_get_no_result_from_shm_or_sim() {
+    fn sum<T: Element>(comm: &Communicator, count: usize, stream: &Stream) -> Result<()> {
+        let mut values = stream.zeros::<T>(count)?;
+        comm.all_reduce(&mut values, Op::Sum, stream)?;
+        stream.download(&values).map(drop)
+    }
+    // The first has as many bytes as the other rank's.
+    let odd_calls: [fn(&Communicator, &Stream) -> Result<()>; 2] =
+        [|comm, stream| sum::<i32>(comm, 4, stream), |comm, stream| sum::<f32>(comm, 5, stream)];
+    for (adaptor, odd) in BOTH.into_iter().flat_map(|adaptor| odd_calls.map(|odd| (adaptor, odd))) {
+        on_each(&world(adaptor, 2, &patient()), |comm, stream| {
+            let result =
+                if comm.rank() == 0 { sum::<f32>(comm, 4, stream) } else { odd(comm, stream) };
+            assert_ne!(result.unwrap_err().kind(), ErrorKind::Timeout);
+        });
+    }
 }

@@ -3,6 +3,7 @@
 mod arguments;
 mod calls;
 mod checked_mode;
+mod containers;
 mod failures;
 mod init;
 mod launchers;

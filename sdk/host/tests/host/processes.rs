@@ -75,6 +75,7 @@ fn rank() {
             eprintln!("step {step}");
             match step {
                 "sum" => comm.all_reduce(&mut values, Op::Sum, &stream)?,
+                "max" => comm.all_reduce(&mut values, Op::Max, &stream)?,
                 "send-2" => comm.send(&values, 2, &stream)?,
                 "recv-1" => comm.recv(&mut values, 1, &stream)?,
                 "pause" => std::thread::sleep(Duration::from_millis(500)),
@@ -158,6 +159,7 @@ fn a_misspelt_setting_is_named_at_the_first_call() {
         ("CCLKIT_CHECK", "2"),
         ("CCLKIT_OPTIONS", "fast"),
         ("CCLKIT_ADAPTOR", "smh"),
+        ("CCLKIT_ADDR", "127.0.0.1:port"),
     ];
     for (name, value) in settings {
         let [mut only] = start(&[(name, value)], ["sum"]);
