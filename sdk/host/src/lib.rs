@@ -45,6 +45,8 @@ pub use device::{Device, Memory};
 pub use element::{Element, F8E4M3, F8E5M2, Reduction};
 pub use half::{bf16, f16};
 pub use plugin::{Adaptor, BrokenPlugin, Discovery};
+#[doc(hidden)]
+pub use rendezvous::crew;
 pub use rendezvous::{Launch, MAX_WORLD_SIZE, UniqueId};
 pub use routes::Route;
 pub use settings::{Config, parse_timeout};

@@ -55,8 +55,21 @@ pub(super) fn facing(peer: IpAddr) -> Result<IpAddr> {
     })
 }
 
+pub(super) fn is_own(ip: IpAddr) -> bool {
+    UdpSocket::bind((ip, 0)).is_ok()
+}
+
+/// This host's address in a job that spans hosts: on its route to `MASTER_ADDR`, which PyTorch's
+/// launchers set, or else on its only network interface.
+pub(super) fn across_hosts() -> Result<IpAddr> {
+    let addresses = |name: &str| Ok((name.trim_matches(['[', ']']), 0).to_socket_addrs().ok());
+    let known = variable("MASTER_ADDR", addresses)?.flatten().into_iter().flatten();
+    let mut others = known.map(|address| address.ip()).filter(|ip| !ip.is_loopback());
+    others.find_map(|ip| facing(ip).ok()).map_or_else(outward, Ok)
+}
+
 /// This host's address on its only network interface.
-pub(super) fn outward() -> Result<IpAddr> {
+fn outward() -> Result<IpAddr> {
     let mut interfaces = if_addrs::get_if_addrs()
         .map_err(|cause| Error::system("listing network interfaces", cause))?;
     interfaces.retain(|interface| {

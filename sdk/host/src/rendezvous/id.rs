@@ -1,7 +1,7 @@
 //! The 128 bytes that bring ranks together.
 
 use std::fmt;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use super::link::Secret;
 use super::switchboard::Listener;
@@ -33,11 +33,16 @@ impl UniqueId {
     /// It listens on this machine only, unless the [launcher](Launch) or `CCLKIT_ADDR` says that the
     /// job spans hosts.
     pub fn new() -> Result<Self> {
-        let ip = match (address::of_first_host()?, Launch::detect()?) {
+        Self::at(match (address::of_first_host()?, Launch::detect()?) {
             (Some(first), _) => address::facing(first.ip())?,
-            (None, Some(launch)) if launch.spans_hosts() => address::outward()?,
+            (None, Some(launch)) if launch.spans_hosts() => address::across_hosts()?,
             (None, _) => Ipv4Addr::LOCALHOST.into(),
-        };
+        })
+    }
+
+    /// As [`new`](Self::new), on an address of this host that the ranks are known to reach.
+    #[doc(hidden)]
+    pub fn at(ip: IpAddr) -> Result<Self> {
         let listener = Listener::bind((ip, 0).into())?;
         let secret = random().map_err(|cause| Error::system("drawing a secret", cause))?;
         let id = Self { address: listener.address, secret, may_open_later: false };

@@ -1,20 +1,23 @@
 //! A process's place in a job, from the variables that its launcher sets.
 
+use std::os::fd::BorrowedFd;
+use std::os::unix::process::parent_id;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use super::switchboard::Listener;
-use super::{UniqueId, address, handover, meeting, through_mpi};
+use super::{UniqueId, address, handover, meeting, store, through_mpi};
 use crate::settings::variable;
 use crate::{Error, Result};
 
 /// The variables of one launcher.
 struct Launcher {
+    name: &'static str,
     rank: &'static str,
     world_size: &'static str,
     local_rank: &'static str,
     span: Span,
-    /// Together they tell a job from others on the machine. With none, the parent process does.
+    /// Together they tell a job from others on the machine. With none, the launcher's process does.
     job: &'static [&'static str],
 }
 
@@ -29,40 +32,42 @@ enum Span {
 
 /// The innermost first: `torchrun` under `srun` leaves the variables of both.
 const LAUNCHERS: [Launcher; 5] = [
-    // cclkit run
     Launcher {
+        name: "cclkit run",
         rank: "CCLKIT_RANK",
         world_size: "CCLKIT_WORLD_SIZE",
         local_rank: "CCLKIT_LOCAL_RANK",
         span: Span::Never,
         job: &["CCLKIT_JOB"],
     },
-    // torchrun
     Launcher {
+        name: "torchrun",
         rank: "RANK",
         world_size: "WORLD_SIZE",
         local_rank: "LOCAL_RANK",
         span: Span::LocalRanks("LOCAL_WORLD_SIZE"),
         job: &["TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "MASTER_PORT"],
     },
-    // Open MPI's mpirun
+    // Open MPI's
     Launcher {
+        name: "mpirun",
         rank: "OMPI_COMM_WORLD_RANK",
         world_size: "OMPI_COMM_WORLD_SIZE",
         local_rank: "OMPI_COMM_WORLD_LOCAL_RANK",
         span: Span::LocalRanks("OMPI_COMM_WORLD_LOCAL_SIZE"),
         job: &["PMIX_NAMESPACE"],
     },
-    // MPICH's and Intel's mpirun
+    // MPICH's and Intel's
     Launcher {
+        name: "mpirun",
         rank: "PMI_RANK",
         world_size: "PMI_SIZE",
         local_rank: "MPI_LOCALRANKID",
         span: Span::LocalRanks("MPI_LOCALNRANKS"),
         job: &[],
     },
-    // srun
     Launcher {
+        name: "srun",
         rank: "SLURM_PROCID",
         world_size: "SLURM_STEP_NUM_TASKS",
         local_rank: "SLURM_LOCALID",
@@ -81,8 +86,8 @@ pub struct Launch {
     pub world_size: usize,
     /// Its rank among those on this machine.
     pub local_rank: usize,
+    launcher: &'static str,
     spans_hosts: bool,
-    is_mpirun: bool,
     job: String,
 }
 
@@ -94,6 +99,17 @@ fn number(name: &str) -> Result<Option<usize>> {
     variable(name, |text| {
         text.parse().map_err(|_| Error::invalid_argument(format!("{text:?} is not a whole number")))
     })
+}
+
+/// The process at the far end of `PMI_FD`, or else the parent. A script may stand in between.
+fn launchers_process() -> Result<u32> {
+    let peer = number("PMI_FD")?.and_then(|fd| {
+        // SAFETY: it is not -1, and the launcher leaves it open. If the program has closed it, this
+        // only asks about some other descriptor, or none.
+        let socket = unsafe { BorrowedFd::borrow_raw(fd.try_into().ok()?) };
+        rustix::net::sockopt::socket_peercred(socket).ok()
+    });
+    Ok(peer.map_or_else(parent_id, |peer| peer.pid.as_raw_pid() as u32))
 }
 
 impl Launcher {
@@ -117,17 +133,13 @@ impl Launcher {
             Span::LocalRanks(name) => number(name)?.is_some_and(|ranks| ranks < world_size),
             Span::Hosts(name) => number(name)?.is_some_and(|hosts| hosts > 1),
         };
-        let job = if job.is_empty() {
-            std::os::unix::process::parent_id().to_string()
-        } else {
-            job.join(" ")
-        };
+        let job = if job.is_empty() { launchers_process()?.to_string() } else { job.join(" ") };
         Ok(Some(Launch {
             rank,
             world_size,
             local_rank,
+            launcher: self.name,
             spans_hosts,
-            is_mpirun: self.local_rank.contains("MPI_"),
             job: format!("{} {job}", self.rank),
         }))
     }
@@ -147,16 +159,42 @@ impl Launch {
         Ok(found)
     }
 
-    pub(super) fn spans_hosts(&self) -> bool {
+    /// The launcher's command.
+    #[doc(hidden)]
+    pub fn launcher(&self) -> &'static str {
+        self.launcher
+    }
+
+    #[doc(hidden)]
+    pub fn spans_hosts(&self) -> bool {
         self.spans_hosts
+    }
+
+    /// Whether MPI can start in this job. It does so once: no other process can take a rank's place.
+    #[doc(hidden)]
+    pub fn serves_mpi(&self) -> bool {
+        let is_set = |name| std::env::var_os(name).is_some();
+        self.launcher == "mpirun"
+            || self.launcher == "srun" && (is_set("PMI_FD") || is_set("PMIX_RANK"))
+    }
+
+    /// The host and port of the store that `torchrun`'s agent serves, if it does.
+    fn store(&self) -> Result<Option<(String, u16)>> {
+        if self.launcher != "torchrun"
+            || text("TORCHELASTIC_USE_AGENT_STORE")?.as_deref() != Some("True")
+        {
+            return Ok(None);
+        }
+        Ok(text("MASTER_ADDR")?.zip(number("MASTER_PORT")?.and_then(|port| port.try_into().ok())))
     }
 
     /// A fresh id, the same on every rank. All ranks call this equally often, and in one order.
     ///
-    /// On one host it needs no setting. Across hosts it needs `CCLKIT_ADDR` and `CCLKIT_SECRET`,
-    /// except under `mpirun`, where it can travel through MPI.
+    /// On one host it needs no setting. Across hosts it travels through MPI or `torchrun`'s store;
+    /// with neither, it needs `CCLKIT_ADDR` and `CCLKIT_SECRET`.
     pub fn unique_id(&self, timeout: Duration) -> Result<UniqueId> {
         static ROUND: AtomicU64 = AtomicU64::new(0);
+        let next_round = || ROUND.fetch_add(1, Ordering::Relaxed);
         match (address::of_first_host()?, text("CCLKIT_SECRET")?) {
             (Some(address), Some(secret)) => {
                 let secret = blake3::derive_key("cclkit CCLKIT_SECRET", secret.as_bytes());
@@ -169,7 +207,12 @@ impl Launch {
                 }
                 Ok(UniqueId { address, secret, may_open_later: true })
             }
-            _ if self.spans_hosts && self.is_mpirun => through_mpi::share(timeout),
+            _ if self.spans_hosts && self.launcher == "mpirun" => through_mpi::share(timeout),
+            _ if self.spans_hosts
+                && let Some((host, port)) = self.store()? =>
+            {
+                store::unique_id(self, (&host, port), next_round(), timeout)
+            }
             (address, secret) if self.spans_hosts => {
                 let missing = [
                     address.is_none().then_some("CCLKIT_ADDR"),
@@ -180,7 +223,7 @@ impl Launch {
                     .with_help("give every rank CCLKIT_ADDR=<rank 0's host>[:PORT] and the same long, random CCLKIT_SECRET"))
             }
             _ => {
-                let occasion = format!("{} {}", self.job, ROUND.fetch_add(1, Ordering::Relaxed));
+                let occasion = format!("{} {}", self.job, next_round());
                 if self.rank > 0 {
                     return handover::fetch(&occasion, timeout);
                 }

@@ -40,6 +40,8 @@ pub(super) enum Message {
         to: u32,
         send: Summary,
     },
+    /// On a crew's line: a value of the command's own.
+    Relay(Vec<u8>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -5,6 +5,7 @@
 //! They carry the bootstrap's bytes and news of failures, never a collective's data.
 
 mod address;
+pub mod crew;
 mod exchange;
 mod handover;
 mod id;
@@ -15,6 +16,7 @@ mod message;
 mod monitor;
 mod process;
 mod session;
+mod store;
 mod switchboard;
 mod through_mpi;
 mod tree;

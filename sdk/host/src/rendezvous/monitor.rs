@@ -133,7 +133,7 @@ impl Monitor {
             }
             Message::Announce { .. } => self.spread(&message, Some(link)),
             Message::Query => {}
-            Message::Hello(_) | Message::Waiting(_) => self.board.close(link),
+            Message::Hello(_) | Message::Waiting(_) | Message::Relay(_) => self.board.close(link),
         }
     }
 

@@ -100,6 +100,12 @@ impl Switchboard {
         self.unproven.remove(&id);
     }
 
+    /// Hands a link over to the caller.
+    pub(super) fn release(&mut self, id: LinkId) -> Option<Link> {
+        self.unproven.remove(&id);
+        self.links.remove(&id)
+    }
+
     /// Closes everything, after the links in `keep` have delivered what was sent on them.
     pub(super) fn close_all(mut self, keep: impl Fn(LinkId) -> bool, limit: Duration) {
         self.listener = None;
