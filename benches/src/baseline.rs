@@ -34,7 +34,7 @@ pub struct Regression {
 
 impl Baseline {
     /// Reads the JSON at `path`, and refuses one that says nothing about `sweep`.
-    pub fn read(path: &Path, sweep: &Sweep) -> Result<Self> {
+    pub fn read(path: &Path, sweep: &Sweep<'_>) -> Result<Self> {
         let refuse = |why: &dyn Display| {
             Error::invalid_argument(format!("baseline {}: {why}", path.display())).with_help(
                 "give what `cclkit bench --json` wrote for the same collective, ranks and sizes",

@@ -2,12 +2,13 @@
 //! flags, columns and formulas of nccl-tests. `docs/bench.md` describes it.
 //!
 //! A [`Plan`] is [checked](Sweep::new), then [run](Sweep::run) on one process per rank, which gives
-//! a [`Report`].
+//! a [`Report`]. The ranks are its own children, or a launcher's [`Peers`].
 
 mod baseline;
 mod html;
 mod layout;
 mod measure;
+mod peers;
 mod plan;
 mod rank;
 mod region;
@@ -18,6 +19,7 @@ mod values;
 mod words;
 
 pub use baseline::{Baseline, Regression};
+pub use peers::Peers;
 pub use plan::{Average, Benchmark, MemoryKind, Method, Plan, Step};
 pub use rank::run_if_rank;
 pub use report::{Report, Row};

@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use cclkit::{Adaptor, Communicator, Config, DType, Error, Op, Open, Result, UniqueId};
+use cclkit::{Adaptor, Communicator, Config, DType, Device, Error, Op, Open, Result, UniqueId};
 use rustix::process::{Signal, set_parent_process_death_signal};
 use rustix::thread::{CpuSet, sched_setaffinity};
 use serde::{Deserialize, Serialize};
@@ -82,9 +82,19 @@ fn prepare(job: &Job) -> Result<Bench> {
     }
     let (adaptor, mut config) = (Adaptor::find(&job.adaptor)?, Config::from_env()?);
     (config.options, config.timeout) = (job.options.parse()?, job.timeout);
-    let mut request = Open::new(adaptor.device_index(job.rank)?);
-    (request.options, request.job_rank) = (config.options.clone(), Some(job.rank));
-    let (device, id) = (adaptor.open(&request)?, UniqueId::from_bytes(&job.id)?);
+    let device = open(&adaptor, &config, job.rank, job.rank)?;
+    let id = UniqueId::from_bytes(&job.id)?;
     let comm = Communicator::init(&device, &id, job.rank, job.method.ranks, &config)?;
     Bench::new(job.method, comm, job.buffer_bytes)
+}
+
+pub(crate) fn open(
+    adaptor: &Adaptor,
+    config: &Config,
+    rank: usize,
+    local_rank: usize,
+) -> Result<Device> {
+    let mut request = Open::new(adaptor.device_index(local_rank)?);
+    (request.options, request.job_rank) = (config.options.clone(), Some(rank));
+    adaptor.open(&request)
 }

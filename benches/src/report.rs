@@ -7,7 +7,7 @@ use crate::layout::Layout;
 use crate::measure::{Measured, Rounds};
 use crate::plan::Point;
 use crate::words::{dtype_name, op_name};
-use crate::{Method, Plan};
+use crate::{Method, Peers, Plan};
 
 /// Raised when a key changes its meaning.
 pub(crate) const FORMAT: u32 = 1;
@@ -40,6 +40,8 @@ pub(crate) struct Settings {
     pub(crate) ranks: usize,
     pub(crate) memory: &'static str,
     pub(crate) cores: Vec<usize>,
+    pub(crate) launcher: Option<&'static str>,
+    pub(crate) hosts: usize,
     pub(crate) warmup_iters: u32,
     pub(crate) iterations: u32,
     pub(crate) rounds: u32,
@@ -102,6 +104,7 @@ impl Report {
         config: &Config,
         plan: &Plan,
         cores: &[usize],
+        peers: Option<&Peers>,
     ) -> Result<Self> {
         let (adaptor, method) = (device.adaptor(), plan.method);
         Ok(Self {
@@ -119,6 +122,8 @@ impl Report {
                 ranks: method.ranks,
                 memory: method.memory.name(),
                 cores: cores.to_vec(),
+                launcher: peers.map(|peers| peers.launch.launcher()),
+                hosts: peers.map_or(1, Peers::hosts),
                 warmup_iters: method.warmup,
                 iterations: method.iterations,
                 rounds: method.rounds,

@@ -7,18 +7,21 @@ use std::os::unix::net::UnixStream;
 use std::process::Child;
 use std::sync::mpsc::{self, Sender};
 
-use cclkit::{Adaptor, Config, Device, Error, ErrorKind, Feature, Open, Result, UniqueId};
+use cclkit::{Adaptor, Communicator, Config, Device, Error, ErrorKind, Feature, Result, UniqueId};
 use cclkit_launcher::MAX_RANKS;
 use rustix::thread::{CpuSet, sched_getaffinity};
 
 use crate::layout::Layout;
+use crate::measure::{Bench, Measured};
 use crate::plan::Point;
-use crate::rank::{ARGUMENT, Answer, Job};
+use crate::rank::{ARGUMENT, Answer, Job, open};
 use crate::report::Key;
-use crate::{MemoryKind, Method, Plan, Report, Row};
+use crate::{MemoryKind, Method, Peers, Plan, Report, Row};
 
 /// A plan that this machine and adaptor can run.
-pub struct Sweep {
+pub struct Sweep<'a> {
+    /// Under a launcher this process is a rank, on this device.
+    launched: Option<(&'a Peers, Device)>,
     adaptor: Adaptor,
     config: Config,
     method: Method,
@@ -30,13 +33,27 @@ pub struct Sweep {
     report: Report,
 }
 
-impl Sweep {
+impl<'a> Sweep<'a> {
     /// Refuses what could not run, before any rank starts. The ranks get the options and the
     /// time-out of `config`.
     pub fn new(adaptor: Adaptor, config: Config, plan: &Plan) -> Result<Self> {
+        Self::checked(None, adaptor, config, plan)
+    }
+
+    /// As [`new`](Self::new), on each process of a launcher's job. `plan` has the job's size.
+    pub fn among(peers: &'a Peers, adaptor: Adaptor, config: Config, plan: &Plan) -> Result<Self> {
+        Self::checked(Some(peers), adaptor, config, plan)
+    }
+
+    fn checked(
+        peers: Option<&'a Peers>,
+        adaptor: Adaptor,
+        config: Config,
+        plan: &Plan,
+    ) -> Result<Self> {
         let method = plan.method;
         let Method { benchmark, ranks, .. } = method;
-        if !(1..=MAX_RANKS).contains(&ranks) {
+        if peers.is_none() && !(1..=MAX_RANKS).contains(&ranks) {
             return Err(Error::invalid_argument(format!(
                 "there may be 1 to {MAX_RANKS} ranks, not {ranks}"
             )));
@@ -48,20 +65,21 @@ impl Sweep {
         let bytes = |&point: &Point| Layout::extent(benchmark, point, ranks).0 * point.dtype.size();
         let buffer_bytes = points.iter().map(bytes).max().unwrap_or(0);
 
-        adaptor.rank_environment(0, ranks)?;
-        let mut request = Open::new(adaptor.device_index(0)?);
-        (request.options, request.job_rank) = (config.options.clone(), Some(0));
-        let device = adaptor.open(&request)?;
+        let (rank, local_rank) = peers.map_or((0, 0), |it| (it.launch.rank, it.launch.local_rank));
+        let local_ranks = peers.map_or(ranks, Peers::ranks_on_this_host);
+        adaptor.rank_environment(0, local_ranks)?;
+        let device = open(&adaptor, &config, rank, local_rank)?;
         if !device.capabilities().supports_world_size(ranks) {
             return Err(Error::unsupported(format!(
                 "adaptor {:?} does not take {ranks} ranks",
                 adaptor.name()
             )));
         }
-        check_memory(&device, method, buffer_bytes)?;
-        let cores = cores_for(ranks);
-        let report = Report::new(&device, &config, plan, &cores)?;
-        Ok(Self { adaptor, config, method, points, buffer_bytes, cores, report })
+        check_memory(&device, method, local_ranks, buffer_bytes)?;
+        let cores = if peers.is_none() { cores_for(ranks) } else { Vec::new() };
+        let report = Report::new(&device, &config, plan, &cores, peers)?;
+        let launched = peers.map(|peers| (peers, device));
+        Ok(Self { launched, adaptor, config, method, points, buffer_bytes, cores, report })
     }
 
     /// The report before any row.
@@ -75,6 +93,33 @@ impl Sweep {
 
     /// Runs it, and shows each row as it comes. No rank outlives the call.
     pub fn run(&self, mut show: impl FnMut(&Row) -> Result<()>) -> Result<Report> {
+        let mut report = self.report.clone();
+        let mut add = |by_rank: &[Measured]| {
+            let row = Row::new(self.method, self.points[report.rows().len()], by_rank);
+            show(&row).map(|()| report.push(row))
+        };
+        match &self.launched {
+            Some((peers, device)) => self.run_as_rank(peers, device, &mut add)?,
+            None => self.run_children(&mut add)?,
+        }
+        Ok(report)
+    }
+
+    fn run_as_rank(&self, peers: &Peers, device: &Device, add: AddRow<'_>) -> Result<()> {
+        let (id, rank, method) = (peers.unique_id()?, peers.launch.rank, self.method);
+        let comm = Communicator::init(device, &id, rank, method.ranks, &self.config);
+        let bench =
+            peers.agree(comm.and_then(|comm| Bench::new(method, comm, self.buffer_bytes)))?;
+        for (&point, key) in self.points.iter().zip(self.keys()) {
+            let by_rank = peers.gather(bench.measure(point)).map_err(|error| {
+                error.context(format_args!("at {} bytes of {}", key.size, key.series()))
+            })?;
+            peers.agree(add(&by_rank))?;
+        }
+        Ok(())
+    }
+
+    fn run_children(&self, add: AddRow<'_>) -> Result<()> {
         let (id, (sender, events)) = (UniqueId::new()?, mpsc::channel());
         let mut ranks = Ranks(Vec::new());
         for rank in 0..self.method.ranks {
@@ -82,7 +127,7 @@ impl Sweep {
         }
         drop(sender);
 
-        let mut report = self.report.clone();
+        let mut rows = 0;
         let mut waiting: Vec<_> = ranks.0.iter().map(|_| VecDeque::new()).collect();
         for (rank, answer) in events {
             let failed = |what| Error::new(ErrorKind::Remote, format!("rank {rank}{what}"));
@@ -93,21 +138,18 @@ impl Sweep {
                     let status = ranks.0[rank]
                         .wait()
                         .map_err(|cause| Error::system("waiting for a rank", cause))?;
-                    if !status.success()
-                        || report.rows().len() + waiting[rank].len() < self.points.len()
-                    {
+                    if !status.success() || rows + waiting[rank].len() < self.points.len() {
                         return Err(failed(format!(" ended early, with {status}")));
                     }
                 }
             }
             if waiting.iter().all(|rows| !rows.is_empty()) {
                 let by_rank: Vec<_> = waiting.iter_mut().filter_map(VecDeque::pop_front).collect();
-                let row = Row::new(self.method, self.points[report.rows().len()], &by_rank);
-                show(&row)?;
-                report.push(row);
+                add(&by_rank)?;
+                rows += 1;
             }
         }
-        Ok(report)
+        Ok(())
     }
 
     /// Its answers go to `events`, and then a `None`.
@@ -161,6 +203,9 @@ impl Sweep {
     }
 }
 
+/// Takes what each rank measured for the next row.
+type AddRow<'a> = &'a mut dyn FnMut(&[Measured]) -> Result<()>;
+
 struct Ranks(Vec<Child>);
 
 impl Drop for Ranks {
@@ -171,7 +216,7 @@ impl Drop for Ranks {
     }
 }
 
-fn check_memory(device: &Device, method: Method, bytes: usize) -> Result<()> {
+fn check_memory(device: &Device, method: Method, local_ranks: usize, bytes: usize) -> Result<()> {
     let capabilities = device.capabilities();
     if method.memory == MemoryKind::Host && !capabilities.has(Feature::HostMemory) {
         return Err(Error::unsupported(format!(
@@ -188,7 +233,7 @@ fn check_memory(device: &Device, method: Method, bytes: usize) -> Result<()> {
     if capabilities.has(Feature::HostMemory) {
         let system = rustix::system::sysinfo();
         let total = u128::from(system.totalram) * u128::from(system.mem_unit);
-        if 2 * bytes as u128 * method.ranks as u128 > total {
+        if 2 * bytes as u128 * local_ranks as u128 > total {
             return Err(too_much(Error::new(
                 ErrorKind::OutOfMemory,
                 format!("this machine has {total} bytes of memory"),

@@ -22,9 +22,10 @@ impl Report {
         if adaptor.stand_in {
             subject += "; its library is a stand-in, so these times say nothing about the real one";
         }
-        let cores = match &config.cores[..] {
-            [] => "not pinned, as they outnumber the cores".into(),
-            cores => format!("pinned to cores {cores:?}"),
+        let cores = match (config.launcher, &config.cores[..]) {
+            (Some(launcher), _) => format!("placed by {launcher}; hosts: {}", config.hosts),
+            (None, []) => "not pinned, as they outnumber the cores".into(),
+            (None, cores) => format!("pinned to cores {cores:?}"),
         };
         vec![
             subject,

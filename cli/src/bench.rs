@@ -3,15 +3,16 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use cclkit::{Config, Error, Result, parse_timeout};
+use cclkit::{Adaptor, Config, Error, Launch, Result, parse_timeout};
 use cclkit_bench::{
-    Baseline, Method, Plan, Report, Step, Sweep, parse_dtypes, parse_ops, parse_roots, parse_size,
+    Baseline, Method, Peers, Plan, Report, Step, Sweep, parse_dtypes, parse_ops, parse_roots,
+    parse_size,
 };
 use cclkit_conformance::report::OutputFile;
 use clap::ValueHint::FilePath;
 
 use crate::arguments::AdaptorArgs;
-use crate::output;
+use crate::{launched, output};
 
 /// Time a collective over a range of sizes, with the flags and columns of nccl-tests
 #[derive(clap::Args)]
@@ -28,9 +29,9 @@ pub(crate) struct Args {
     #[command(flatten)]
     adaptor: AdaptorArgs,
 
-    /// How many ranks to start, each a process with one device
-    #[arg(short = 'g', long, alias = "ngpus", value_name = "N", default_value_t = 2)]
-    ranks: usize,
+    /// How many ranks to start, each a process with one device [default: 2, or a launcher's]
+    #[arg(short = 'g', long, alias = "ngpus", value_name = "N")]
+    ranks: Option<usize>,
 
     /// Buffers from the adaptor's alloc, or ordinary ones
     #[arg(long, value_name = "device|host", default_value = "device")]
@@ -117,28 +118,76 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) fn run(self) -> Result<ExitCode> {
-        let (plan, margin) = (self.plan()?, self.margin()?);
-        let (json, html) =
-            (self.output(&self.json, &self.html)?, self.output(&self.html, &self.json)?);
+        match launched::detect()? {
+            Some(launch) => self.run_as_rank(launch),
+            None => self.run_alone(),
+        }
+        .map(ExitCode::from)
+    }
+
+    fn run_alone(&self) -> Result<u8> {
+        let (plan, outputs) = (self.plan(self.ranks.unwrap_or(2))?, self.outputs()?);
+        let (adaptor, config) = self.load()?;
+        let sweep = Sweep::new(adaptor, config, &plan)?;
+        let baseline = self.begin(&sweep)?;
+        outputs.finish(&sweep.run(|row| output::print(row))?, baseline)
+    }
+
+    /// Rank 0 alone reads the baseline, prints and writes.
+    fn run_as_rank(&self, launch: Launch) -> Result<u8> {
+        let (loaded, leads, ranks) = (self.load(), launch.rank == 0, launch.world_size);
+        let (adaptor, config) = loaded.as_ref().ok().map(|(one, other)| (one, other)).unzip();
+        let timeout = config.map_or(Config::default().timeout, |config| config.timeout);
+        let peers = Peers::join(launch, adaptor, timeout)?;
+        let run = || {
+            let outputs = leads.then(|| self.outputs()).transpose();
+            let inputs = self.plan(ranks).and_then(|plan| Ok((plan, outputs?, loaded?)));
+            let (plan, outputs, (adaptor, config)) = peers.agree(inputs)?;
+            let sweep = peers.agree(Sweep::among(&peers, adaptor, config, &plan))?;
+            let baseline = peers.agree(if leads { self.begin(&sweep) } else { Ok(None) })?;
+            let report = sweep.run(|row| if leads { output::print(row) } else { Ok(()) })?;
+            outputs.map_or(Ok(0), |outputs| outputs.finish(&report, baseline))
+        };
+        match run() {
+            result if leads => {
+                let status = launched::status_of(result);
+                peers.verdict(status).or_else(|lost| if status == 2 { Ok(2) } else { Err(lost) })
+            }
+            // With a rank lost, rank 0 may not have told why.
+            result => peers.verdict(0).or_else(|lost| result.and(Err(lost))),
+        }
+    }
+
+    fn load(&self) -> Result<(Adaptor, Config)> {
         let ((adaptor, options), mut config) = (self.adaptor.load()?, Config::from_env()?);
         config.options = options;
         if let Some(text) = &self.timeout {
             config.timeout = parse_timeout(text).map_err(|error| error.context("--timeout"))?;
         }
-        let sweep = Sweep::new(adaptor, config, &plan)?;
-        let baseline = self.baseline.map(|path| Baseline::read(&path, &sweep)).transpose()?;
-
-        output::print(sweep.report().header())?;
-        let report = sweep.run(|row| output::print(row))?;
-        output::print(report.footer())?;
-        json.map_or(Ok(()), |file| file.replace(report.json().as_bytes()))?;
-        html.map_or(Ok(()), |file| file.replace(report.html().as_bytes()))?;
-        let kept_pace =
-            baseline.map_or(Ok(true), |baseline| compare(&baseline, &report, margin))?;
-        Ok(ExitCode::from(u8::from(!(report.is_right() && kept_pace))))
+        Ok((adaptor, config))
     }
 
-    fn plan(&self) -> Result<Plan> {
+    fn outputs(&self) -> Result<Outputs> {
+        Ok(Outputs {
+            margin: self.margin()?,
+            json: self.output(&self.json, &self.html)?,
+            html: self.output(&self.html, &self.json)?,
+        })
+    }
+
+    /// Reads the baseline, and prints the header.
+    fn begin(&self, sweep: &Sweep<'_>) -> Result<Option<Baseline>> {
+        let baseline =
+            self.baseline.as_ref().map(|path| Baseline::read(path, sweep)).transpose()?;
+        output::print(sweep.report().header())?;
+        Ok(baseline)
+    }
+
+    fn plan(&self, ranks: usize) -> Result<Plan> {
+        if let Some(asked) = self.ranks.filter(|&asked| asked != ranks) {
+            let text = format!("--ranks is {asked}, but the launcher has started {ranks}");
+            return Err(Error::invalid_argument(text).with_help("leave out --ranks and -g"));
+        }
         const DEFAULT_BYTES: usize = 32 << 20;
         let size = |flag: &str, text: &str| parse_size(text).map_err(|error| error.context(flag));
         let min = self.minbytes.as_deref().map(|text| size("-b", text)).transpose()?;
@@ -147,7 +196,7 @@ impl Args {
         Ok(Plan {
             method: Method {
                 benchmark: self.collective.parse()?,
-                ranks: self.ranks,
+                ranks,
                 memory: self.memory.parse()?,
                 warmup: self.warmup_iters,
                 iterations: self.iters,
@@ -162,7 +211,7 @@ impl Args {
             dtypes: parse_dtypes(&self.datatype)?,
             ops: parse_ops(&self.op)?,
             // A number of ranks that is out of range gets an error of its own.
-            roots: parse_roots(&self.root, self.ranks.clamp(1, cclkit_launcher::MAX_RANKS))?,
+            roots: parse_roots(&self.root, ranks.clamp(1, cclkit::MAX_WORLD_SIZE))?,
         })
     }
 
@@ -184,6 +233,24 @@ impl Args {
         let file = OutputFile::new(path)?;
         other.iter().chain(&self.baseline).try_for_each(|other| file.spare(other))?;
         Ok(Some(file))
+    }
+}
+
+struct Outputs {
+    json: Option<OutputFile>,
+    html: Option<OutputFile>,
+    margin: f64,
+}
+
+impl Outputs {
+    /// Prints the footer, writes the files, and gives the exit status.
+    fn finish(self, report: &Report, baseline: Option<Baseline>) -> Result<u8> {
+        output::print(report.footer())?;
+        self.json.map_or(Ok(()), |file| file.replace(report.json().as_bytes()))?;
+        self.html.map_or(Ok(()), |file| file.replace(report.html().as_bytes()))?;
+        let kept_pace =
+            baseline.map_or(Ok(true), |baseline| compare(&baseline, report, self.margin))?;
+        Ok(u8::from(!(report.is_right() && kept_pace)))
     }
 }
 

@@ -2,18 +2,16 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use cclkit::{Error, Options, Result};
+use cclkit::{Adaptor, Options, Result};
 use cclkit_conformance::report::{CaseReport, Destinations, Report, Status, Waivers};
-use cclkit_conformance::{Level, Reference, Settings, Suite};
+use cclkit_conformance::{Job, Level, Reference, Settings, Suite};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::arguments::AdaptorArgs;
-use crate::output;
+use crate::{launched, output};
 
 /// Check an adaptor against the contract
 #[derive(clap::Args)]
@@ -29,7 +27,8 @@ pub(crate) struct Args {
     #[arg(long, default_value_t)]
     level: Level,
 
-    /// World sizes, from 1 to 64 [default: 1,2,3,4 for quick, else 1,2,3,4,5,8]
+    /// World sizes, from 1 to 64 [default: 1,2,3,4 for quick, else 1,2,3,4,5,8; and
+    /// under a launcher, the job's own]
     #[arg(long, value_name = "1,2,3", num_args = 1.., value_parser = numbers)]
     ranks: Vec<Vec<usize>>,
 
@@ -85,17 +84,32 @@ pub(crate) fn numbers(text: &str) -> Result<Vec<usize>, std::num::ParseIntError>
 
 impl Args {
     pub(crate) fn run(self) -> Result<ExitCode> {
+        launched::run_suite(
+            || Ok((self.adaptor.load()?, Reference::find(&self.reference)?)),
+            |((adaptor, _), reference)| match reference {
+                Reference::Live(other) => vec![adaptor, other],
+                _ => vec![adaptor],
+            },
+            |(loaded, reference), job, interrupt| self.check(loaded, reference, job, interrupt),
+        )
+    }
+
+    fn check(
+        &self,
+        (adaptor, options): (Adaptor, Options),
+        reference: Reference,
+        job: Option<Job>,
+        interrupt: &AtomicBool,
+    ) -> Result<u8> {
         let files =
             Destinations::new(self.json.as_deref(), self.junit.as_deref(), self.html.as_deref())?;
-        let (adaptor, options) = self.adaptor.load()?;
-        let reference = Reference::find(&self.reference)?;
         for input in
             [self.waivers.as_deref(), adaptor.path(), reference.path()].into_iter().flatten()
         {
             files.spare(input)?;
         }
-        let suite = Suite::new(&adaptor, self.settings(options, reference)?)?;
-        let report = suite.run(&*interrupt_flag()?, progress(suite.selected()))?;
+        let suite = Suite::new(&adaptor, self.settings(options, reference, job)?)?;
+        let report = suite.run(interrupt, progress(suite.selected()))?;
 
         let written = files.write(&report);
         output::print(&report)?;
@@ -103,14 +117,20 @@ impl Args {
         Ok(exit_code(&report))
     }
 
-    fn settings(self, options: Options, reference: Reference) -> Result<Settings> {
+    fn settings(
+        &self,
+        options: Options,
+        reference: Reference,
+        job: Option<Job>,
+    ) -> Result<Settings> {
         let mut settings = Settings::default();
         settings.options = options;
         settings.reference = reference;
         settings.level = self.level;
         settings.ranks = self.ranks.concat();
-        settings.filters = self.filter;
-        settings.skips = self.skip;
+        settings.filters = self.filter.clone();
+        settings.skips = self.skip.clone();
+        settings.job = job;
         settings.seed = self.seed;
         settings.timeout = self.timeout;
         settings.fail_fast = self.fail_fast;
@@ -121,22 +141,12 @@ impl Args {
     }
 }
 
-pub(crate) fn exit_code(report: &Report) -> ExitCode {
-    ExitCode::from(match report.summary.failed {
+pub(crate) fn exit_code(report: &Report) -> u8 {
+    match report.summary.failed {
         _ if report.passed() => 0,
         0 if report.interrupted => 2,
         _ => 1,
-    })
-}
-
-/// A flag that Ctrl-C and its kin set, so that the reports are still written.
-pub(crate) fn interrupt_flag() -> Result<Arc<AtomicBool>> {
-    let flag = Arc::default();
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
-        signal_hook::flag::register(signal, Arc::clone(&flag))
-            .map_err(|cause| Error::system("watching for signals", cause))?;
     }
-    Ok(flag)
 }
 
 /// Draws a bar on a terminal, and nothing elsewhere.

@@ -5,6 +5,7 @@ mod bench;
 mod completions;
 mod conform;
 mod doctor;
+mod launched;
 mod list;
 mod new;
 mod output;

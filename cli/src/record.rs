@@ -2,15 +2,16 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use cclkit::Result;
+use cclkit::{Adaptor, Options, Result};
 use cclkit_conformance::report::OutputFile;
-use cclkit_conformance::{Level, Recorder, Settings};
+use cclkit_conformance::{Job, Level, Recorder, Settings};
 
 use crate::arguments::AdaptorArgs;
-use crate::conform::{exit_code, interrupt_flag, number, progress};
-use crate::output;
+use crate::conform::{exit_code, number, progress};
+use crate::{launched, output};
 
 /// Save an adaptor's results, for `conform --reference` on a machine without its device
 #[derive(clap::Args)]
@@ -41,18 +42,30 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) fn run(self) -> Result<ExitCode> {
+        launched::run_suite(
+            || self.adaptor.load(),
+            |(adaptor, _)| vec![adaptor],
+            |loaded, job, interrupt| self.record(loaded, job, interrupt),
+        )
+    }
+
+    fn record(
+        &self,
+        (adaptor, options): (Adaptor, Options),
+        job: Option<Job>,
+        interrupt: &AtomicBool,
+    ) -> Result<u8> {
         let file = OutputFile::new(&self.out)?;
-        let (adaptor, options) = self.adaptor.load()?;
         adaptor.path().map_or(Ok(()), |plugin| file.spare(plugin))?;
         let mut settings = Settings::default();
         settings.options = options;
         settings.level = self.level;
-        settings.ranks = self.ranks;
+        settings.ranks = self.ranks.clone();
+        settings.job = job;
         settings.seed = self.seed;
         settings.timeout = self.timeout;
         let recorder = Recorder::new(&adaptor, settings)?;
-        let (report, recording) =
-            recorder.run(&*interrupt_flag()?, progress(recorder.selected()))?;
+        let (report, recording) = recorder.run(interrupt, progress(recorder.selected()))?;
 
         output::print(&report)?;
         let path = self.out.display();

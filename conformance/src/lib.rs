@@ -3,7 +3,7 @@
 //! A vendor's crate runs it with [`test!`], and a program with a [`Suite`].
 //!
 //! The `suite` picks `cases` and hands them to the `supervisor`, which keeps one process per
-//! `rank`. A rank lays out each call as an `image`, whose right answers come from the `oracle`.
+//! `rank`, or has them `launched`. A rank lays out each call as an `image`, whose right answers come from the `oracle`.
 //! `diagnosis` shrinks and groups what fails, for the [`report`], which also says how the results
 //! compare with a `reference`.
 
@@ -12,6 +12,7 @@ mod diagnosis;
 mod fault;
 mod image;
 mod key;
+mod launched;
 mod oracle;
 mod protocol;
 mod rank;
@@ -23,6 +24,8 @@ mod supervisor;
 mod testing;
 
 pub use cases::{Level, MAX_RANKS};
+#[doc(hidden)]
+pub use launched::{Job, Member};
 pub use rank::serve_if_rank;
 pub use reference::{Recorder, Recording, Reference};
 pub use suite::{Settings, Suite};

@@ -2,6 +2,7 @@
 //! free to change.
 
 use std::io::{self, Read, Write};
+use std::net::IpAddr;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
@@ -15,13 +16,19 @@ pub(crate) const RANK_VARIABLE: &str = "_CCLKIT_SUITE_RANK";
 
 const LONGEST_FRAME: usize = 1 << 20;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Order {
+    /// Get the id of the launcher's job, within this time.
+    FetchId(Duration),
     Join(Setup),
     /// Run the case with this id.
     Run(String),
     /// What each rank gave to [`Reply::Share`].
     Shared(Vec<Vec<u8>>),
+    /// The answer to [`Reply::WhoShares`].
+    Sharing(Vec<usize>),
+    /// Let go of the world, and stay for another.
+    Leave,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -30,6 +37,7 @@ pub(crate) struct Setup {
     pub(crate) options: Vec<(String, String)>,
     pub(crate) rank: usize,
     pub(crate) ranks: usize,
+    pub(crate) place: Place,
     pub(crate) seed: u64,
     pub(crate) strict: bool,
     /// Whether each rank takes the device after its usual one.
@@ -38,13 +46,27 @@ pub(crate) struct Setup {
     pub(crate) patience: Duration,
 }
 
+/// Where a rank's process is in its job, which under a launcher may be larger than its world.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Place {
+    pub(crate) job_rank: usize,
+    pub(crate) local_rank: usize,
+    pub(crate) job_size: usize,
+    /// Under a launcher, the address at which all reach rank 0.
+    pub(crate) first_host: Option<IpAddr>,
+}
+
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Reply {
+    Id(Result<Vec<u8>, String>),
     /// The rank has moved on, and is now doing this.
     Doing(String),
     Share(Vec<u8>),
     /// The end of an order to join or to run.
     Done(Outcome),
+    /// Asks which ranks wait in a [`Reply::Share`] by now.
+    WhoShares,
+    Left,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

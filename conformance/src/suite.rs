@@ -9,7 +9,8 @@ use cclkit::{Adaptor, Config, Options, Result};
 use crate::cases::{Case, Level, select};
 use crate::diagnosis::Diagnosis;
 use crate::fault::Symptom;
-use crate::protocol::{Evidence, Setup, Verdict};
+use crate::launched::Job;
+use crate::protocol::{Evidence, Place, Setup, Verdict};
 use crate::reference::{self, Recorder, Reference};
 use crate::report::{CaseReport, Report, RuleInfo, Status, Subject, Waivers};
 use crate::rule::Rule;
@@ -49,6 +50,9 @@ pub struct Settings {
     pub waivers: Waivers,
     /// The arguments with which this executable reaches [`serve_if_rank`](crate::serve_if_rank).
     pub rank_arguments: Vec<String>,
+    /// The ranks, if a launcher has started them.
+    #[doc(hidden)]
+    pub job: Option<Job>,
 }
 
 /// A run whose settings have been checked.
@@ -79,8 +83,9 @@ impl Suite {
     }
 
     pub(crate) fn alone(adaptor: &Adaptor, settings: Settings, mut config: Config) -> Result<Self> {
-        let Settings { level, ranks, filters, skips, .. } = &settings;
-        let (cases, world_sizes) = select(*level, ranks, filters, skips)?;
+        let Settings { level, ranks, filters, skips, job, .. } = &settings;
+        let (cases, world_sizes) =
+            select(*level, ranks, job.as_ref().map(Job::ranks), filters, skips)?;
         config.options.extend(settings.options.iter());
         adaptor.check_options(&config.options)?;
         let is_set = std::env::var("CCLKIT_TIMEOUT").is_ok_and(|text| !text.trim().is_empty());
@@ -101,6 +106,7 @@ impl Suite {
             options: config.options.iter().map(|(key, value)| (key.into(), value.into())).collect(),
             rank: 0,
             ranks: 0,
+            place: Place::default(),
             shifts_device: false,
             seed: settings.seed.unwrap_or(0),
             strict: settings.strict || config.strict,
@@ -141,10 +147,14 @@ impl Suite {
         observer: Observer<'_>,
     ) -> Result<Report> {
         let started = Instant::now();
-        let arguments = &self.settings.rank_arguments;
         let mut run = Run {
             settings: &self.settings,
-            supervisor: Supervisor::new(&self.adaptor, self.setup.clone(), arguments, interrupt),
+            supervisor: Supervisor::new(
+                &self.adaptor,
+                self.setup.clone(),
+                &self.settings,
+                interrupt,
+            ),
             diagnosis: Diagnosis::default(),
             hangs: HashMap::new(),
             report: self.empty_report(),
@@ -155,9 +165,14 @@ impl Suite {
                 Ok(_) => {}
                 Err(Halt::Error(error)) if run.report.cases.is_empty() => return Err(error),
                 Err(halt) => {
-                    if let Halt::Error(error) = halt {
-                        run.report.notes.push(format!("The run could not go on: {error}"));
-                    }
+                    run.report.notes.extend(match halt {
+                        Halt::Error(error) => Some(format!("The run could not go on: {error}")),
+                        Halt::Lost(cause) => Some(format!("The run could not go on: {cause}.")),
+                        // A launcher also sends its signal when a rank has aborted the job.
+                        Halt::Interrupted => {
+                            self.settings.job.as_ref().map(|_| format!("A signal came in {case}."))
+                        }
+                    });
                     run.report.interrupted = true;
                     break;
                 }
@@ -183,6 +198,7 @@ impl Suite {
             [typed("--filter", &self.settings.filters), typed("--skip", &self.settings.skips)]
                 .concat();
         report.selected = self.cases.len();
+        report.notes.extend(self.settings.job.iter().flat_map(|job| job.notes(&self.world_sizes)));
         report.rules = Rule::ALL.iter().map(rule).collect();
         report
     }

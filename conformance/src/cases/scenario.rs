@@ -100,6 +100,11 @@ impl Kind {
         })
     }
 
+    /// Whether its ranks take no more orders afterwards.
+    pub(crate) fn ends_ranks(self) -> bool {
+        self.needs() == Some(Feature::Abort)
+    }
+
     /// What its number is called in ids.
     fn label(self) -> Option<&'static str> {
         match self {

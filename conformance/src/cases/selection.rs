@@ -43,10 +43,11 @@ impl Pattern {
     }
 }
 
-/// The cases to run, and their world sizes.
+/// The cases to run, and their world sizes. The size of a launcher's job joins the level's.
 pub(crate) fn select(
     level: Level,
     ranks: &[usize],
+    job_size: Option<usize>,
     filters: &[String],
     skips: &[String],
 ) -> Result<(Vec<Case>, Vec<usize>)> {
@@ -59,6 +60,7 @@ pub(crate) fn select(
     let (wanted, unwanted) = (wanted?, unwanted?);
 
     let mut world_sizes = if ranks.is_empty() { level.world_sizes() } else { ranks }.to_vec();
+    world_sizes.extend(job_size.filter(|_| ranks.is_empty()));
     world_sizes.sort_unstable();
     world_sizes.dedup();
     let mut cases = Case::all(level, &world_sizes);

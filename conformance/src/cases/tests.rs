@@ -91,7 +91,7 @@ fn the_standard_level_compares_every_pair_of_conditions_bit_for_bit() {
 #[test]
 fn filters_take_globs_first_parts_rules_and_ids_of_no_level() {
     let ids = |filter: &str| -> Vec<String> {
-        let (cases, _) = select(Level::Quick, &[], &[filter.to_owned()], &[]).unwrap();
+        let (cases, _) = select(Level::Quick, &[], None, &[filter.to_owned()], &[]).unwrap();
         cases.iter().map(Case::to_string).collect()
     };
     assert_eq!(ids(" All_Reduce/BF16/\r"), ids("all_reduce/bf16/*"));

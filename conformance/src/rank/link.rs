@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use cclkit::{Error, ErrorKind};
@@ -22,6 +23,8 @@ const LONGEST_ERROR: usize = 4000;
 pub(super) struct Link {
     socket: UnixStream,
     inbox: Mutex<Inbox>,
+    /// Set by an order to leave, until that is done.
+    is_leaving: AtomicBool,
     writing: Mutex<()>,
     state: Mutex<Notes>,
 }
@@ -51,8 +54,8 @@ impl Link {
     pub(super) fn open() -> io::Result<&'static Self> {
         let socket = io::stdin().as_fd().try_clone_to_owned()?.into();
         rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
-        let (inbox, writing, state) = Default::default();
-        let link: &Self = Box::leak(Box::new(Self { socket, inbox, writing, state }));
+        let (inbox, is_leaving, writing, state) = Default::default();
+        let link: &Self = Box::leak(Box::new(Self { socket, inbox, is_leaving, writing, state }));
         std::thread::Builder::new().name("heartbeat".into()).spawn(|| link.beat())?;
         Ok(link)
     }
@@ -67,30 +70,46 @@ impl Link {
         }
     }
 
-    fn say(&self, reply: &Reply) {
+    pub(super) fn say(&self, reply: &Reply) {
         let _writing = self.writing.lock();
         // If the supervisor is gone, this process is being killed with it.
         let _ = protocol::send(&self.socket, reply);
     }
 
-    /// The next order, or `None` once there are no more.
+    /// The next order, or `None` once there are no more for this world.
     pub(super) fn next_order(&self) -> Option<Order> {
         let mut inbox = self.inbox.lock();
-        loop {
-            if let Some(order) = inbox.take().ok()? {
-                return Some(order);
+        while !self.is_leaving.load(Ordering::Relaxed) {
+            match inbox.take().ok()? {
+                Some(Order::Leave) => self.is_leaving.store(true, Ordering::Relaxed),
+                Some(order) => return Some(order),
+                None => inbox.fill(&self.socket).ok()?,
             }
-            inbox.fill(&self.socket).ok()?;
         }
+        None
     }
 
-    /// Every rank's `bytes`, once all have given theirs.
-    pub(super) fn share(&self, bytes: &[u8]) -> Vec<Vec<u8>> {
+    /// Whether the rank was told to leave its world. If so, it now takes orders again.
+    pub(super) fn has_left(&self) -> bool {
+        self.is_leaving.swap(false, Ordering::Relaxed)
+    }
+
+    /// Every rank's `bytes`, once all have given theirs, or `None` if the world has ended.
+    pub(super) fn try_share(&self, bytes: &[u8]) -> Option<Vec<Vec<u8>>> {
         self.say(&Reply::Share(bytes.to_vec()));
-        match self.next_order() {
-            Some(Order::Shared(shares)) => shares,
-            _ => std::process::exit(1),
-        }
+        let Order::Shared(shares) = self.next_order()? else { return None };
+        Some(shares)
+    }
+
+    pub(super) fn share(&self, bytes: &[u8]) -> Vec<Vec<u8>> {
+        self.try_share(bytes).unwrap_or_else(|| std::process::exit(1))
+    }
+
+    /// The ranks that have come to their next [`share`](Self::share).
+    pub(super) fn who_shares(&self) -> Vec<usize> {
+        self.say(&Reply::WhoShares);
+        let Some(Order::Sharing(ranks)) = self.next_order() else { std::process::exit(1) };
+        ranks
     }
 
     /// Waits for all ranks.

@@ -5,7 +5,9 @@ mod memory;
 mod rig;
 mod scenarios;
 
-use cclkit::ErrorKind;
+use std::time::Duration;
+
+use cclkit::{Error, ErrorKind, Launch};
 use rustix::process::{Resource, Rlimit, Signal, set_parent_process_death_signal, setrlimit};
 
 use self::link::Link;
@@ -13,7 +15,7 @@ use self::memory::Arena;
 use self::rig::{Rig, Skip};
 use crate::cases::Case;
 use crate::key::Key;
-use crate::protocol::{Order, Outcome, RANK_VARIABLE, State, Verdict};
+use crate::protocol::{Order, Outcome, RANK_VARIABLE, Reply, Setup, State, Verdict};
 
 /// If the suite started this process as a rank, acts as one and exits. Otherwise does nothing.
 ///
@@ -34,17 +36,39 @@ fn serve() -> std::io::Result<()> {
     // An adaptor that crashes may do so in thousands of cases.
     setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
     let link = Link::open()?;
-    let Some(Order::Join(setup)) = link.next_order() else { return Ok(()) };
+    loop {
+        match link.next_order() {
+            Some(Order::FetchId(timeout)) => {
+                link.say(&Reply::Id(job_id(timeout).map_err(|error| error.to_string())));
+            }
+            Some(Order::Join(setup)) => serve_world(link, &setup),
+            None if link.has_left() => link.say(&Reply::Left),
+            _ => return Ok(()),
+        }
+    }
+}
+
+fn job_id(timeout: Duration) -> cclkit::Result<Vec<u8>> {
+    let launch = Launch::detect()?.ok_or_else(|| Error::unavailable("there is no launcher"))?;
+    Ok(launch.unique_id(timeout)?.to_bytes().to_vec())
+}
+
+/// Runs cases until there are no more for this world.
+fn serve_world(link: &'static Link, setup: &Setup) {
     let mut arena = Arena::default();
     link.set_rank(setup.rank);
-    let rig = Rig::join(link, &setup).unwrap_or_else(|error| {
-        let verdict = match error.kind() {
-            ErrorKind::Unavailable | ErrorKind::InvalidArgument => Verdict::CannotRun,
-            ErrorKind::Unsupported => Verdict::Skipped,
-            _ => link.give_up(&error),
-        };
-        link.retire(verdict(error.to_string()), State::Stopped)
-    });
+    let rig = match Rig::join(link, setup) {
+        Ok(rig) => rig,
+        Err(error) => {
+            let verdict = match error.kind() {
+                ErrorKind::Unavailable | ErrorKind::InvalidArgument => Verdict::CannotRun,
+                ErrorKind::Unsupported => Verdict::Skipped,
+                _ => link.give_up(&error),
+            };
+            let verdict = verdict(error.to_string());
+            return link.finish(Outcome { verdict, state: State::Stopped, ..Outcome::default() });
+        }
+    };
     link.finish(Outcome { device: link.must(rig.world.device().name()), ..Outcome::default() });
 
     while let Some(Order::Run(id)) = link.next_order() {
@@ -62,5 +86,4 @@ fn serve() -> std::io::Result<()> {
             }
         });
     }
-    Ok(())
 }

@@ -10,7 +10,7 @@ use super::memory::{Arena, Staged};
 use crate::cases::Operation;
 use crate::image::Image;
 use crate::key::Key;
-use crate::protocol::{Evidence, Setup, State, Verdict};
+use crate::protocol::{Evidence, Place, Setup, State, Verdict};
 use crate::report::Route;
 
 /// Why a case cannot run. Every rank comes to the same one.
@@ -33,7 +33,7 @@ impl Rig {
     pub(super) fn join(link: &'static Link, setup: &Setup) -> cclkit::Result<Self> {
         link.doing("opening its device", None);
         let (device, config) = open(setup)?;
-        let world = init(link, &device, (setup.rank, setup.ranks), &config)?;
+        let world = init(link, &device, setup, &config)?;
         link.doing("creating a stream", None);
         let stream = link.must(device.create_stream());
         Ok(Self { link, world, stream, rank: setup.rank, ranks: setup.ranks, setup: setup.clone() })
@@ -99,12 +99,7 @@ impl Rig {
 
     /// Another communicator over all ranks.
     pub(super) fn new_world(&self) -> Communicator {
-        self.link.must(init(
-            self.link,
-            self.world.device(),
-            (self.rank, self.ranks),
-            self.world.config(),
-        ))
+        self.link.must(init(self.link, self.world.device(), &self.setup, self.world.config()))
     }
 
     pub(super) fn new_stream(&self) -> Stream {
@@ -190,20 +185,24 @@ fn open(setup: &Setup) -> cclkit::Result<(Device, Config)> {
     if setup.shifts_device && devices == Some(1) {
         return Err(Error::unsupported("there is only one device"));
     }
-    let shifted = setup.rank + usize::from(setup.shifts_device);
-    let mut request = Open::new(shifted % devices.unwrap_or(setup.ranks).max(1));
-    (request.options, request.job_rank) = (config.options.clone(), Some(setup.rank));
+    let Place { job_rank, local_rank, job_size, .. } = setup.place;
+    let shifted = local_rank + usize::from(setup.shifts_device);
+    let mut request = Open::new(shifted % devices.unwrap_or(job_size).max(1));
+    (request.options, request.job_rank) = (config.options.clone(), Some(job_rank));
     Ok((adaptor.open(&request)?, config))
 }
 
 fn init(
     link: &Link,
     device: &Device,
-    (rank, ranks): (usize, usize),
+    setup: &Setup,
     config: &Config,
 ) -> cclkit::Result<Communicator> {
-    let ours = if rank == 0 { UniqueId::new()?.to_bytes().to_vec() } else { Vec::new() };
-    let id = UniqueId::from_bytes(&link.share(&ours)[0])?;
+    let new_id = || setup.place.first_host.map_or_else(UniqueId::new, UniqueId::at);
+    let ours = if setup.rank == 0 { new_id()?.to_bytes().to_vec() } else { Vec::new() };
+    let shares = link.try_share(&ours);
+    let shares = shares.ok_or_else(|| Error::unavailable("another rank could not start"))?;
+    let id = UniqueId::from_bytes(&shares[0])?;
     link.doing("in init", None);
-    Communicator::init(device, &id, rank, ranks, config)
+    Communicator::init(device, &id, setup.rank, setup.ranks, config)
 }

@@ -38,6 +38,7 @@ impl Recorder {
             seed: tested.seed,
             timeout: tested.timeout,
             rank_arguments: tested.rank_arguments.clone(),
+            job: tested.job.clone(),
             ..Settings::default()
         };
         // Options are meant for the adaptor under test, and another would refuse them.

@@ -1,7 +1,9 @@
 //! Runs cases on ranks that are processes of their own, and outlives their crashes and hangs.
 //!
-//! The ranks stay up from case to case, until the world size changes or one of them is lost.
+//! The ranks stay up from case to case, until the world size changes or one of them is lost. They
+//! are its own children, or those of a launcher's [`Job`].
 
+mod child;
 mod memory;
 mod process;
 mod team;
@@ -13,12 +15,15 @@ use std::time::Duration;
 
 use cclkit::{Adaptor, Call, Error, ErrorKind};
 
-use self::process::Process;
+pub(crate) use self::child::Child;
+pub(crate) use self::process::{Process, Tail};
 use self::team::{Interrupted, Team};
+use crate::Settings;
 use crate::cases::{Case, Kind, Values};
 use crate::fault::{Fault, Symptom};
 use crate::image::short_digest;
-use crate::protocol::{Evidence, Order, Outcome, Setup, Verdict};
+use crate::launched::Job;
+use crate::protocol::{Evidence, Order, Outcome, Place, Setup, Verdict};
 use crate::report::Route;
 use crate::rule::Rule;
 
@@ -48,6 +53,8 @@ impl From<Verdict> for Ending {
 pub(crate) enum Halt {
     Interrupted,
     Error(Error),
+    /// A launcher's ranks are gone for good.
+    Lost(String),
 }
 
 impl From<Interrupted> for Halt {
@@ -70,6 +77,7 @@ pub(crate) struct Supervisor<'a> {
     setup: Setup,
     /// The arguments with which this executable reaches `serve_if_rank`.
     arguments: &'a [String],
+    job: Option<&'a Job>,
     interrupt: &'a AtomicBool,
     team: Option<(World, Team)>,
     /// The worlds that cannot be had, and why.
@@ -83,11 +91,23 @@ impl<'a> Supervisor<'a> {
     pub(crate) fn new(
         adaptor: &'a Adaptor,
         setup: Setup,
-        arguments: &'a [String],
+        settings: &'a Settings,
         interrupt: &'a AtomicBool,
     ) -> Self {
         let (team, refused, has_started, device, notes) = Default::default();
-        Self { adaptor, setup, arguments, interrupt, team, refused, has_started, device, notes }
+        let (arguments, job) = (&settings.rank_arguments, settings.job.as_ref());
+        Self {
+            adaptor,
+            setup,
+            arguments,
+            job,
+            interrupt,
+            team,
+            refused,
+            has_started,
+            device,
+            notes,
+        }
     }
 
     pub(crate) fn run(&mut self, case: &Case) -> Result<Ending, Halt> {
@@ -100,8 +120,17 @@ impl<'a> Supervisor<'a> {
             is_stale: kind == Some(Kind::StaleEnvironment),
             shifts_device: kind == Some(Kind::OtherDevice),
         };
+        if let Some(job) = self.job {
+            if let Some(verdict) = self.start_whole(job)? {
+                return Ok(verdict.into());
+            }
+            if let Some(reason) = job.refusal(kind, world.ranks) {
+                return Ok(Verdict::Skipped(reason).into());
+            }
+        }
         // Each rank holds its buffers on the device, which may be this memory, and on the host.
-        let needed = 2 * footprint * world.ranks;
+        let needed =
+            2 * footprint * self.job.map_or(world.ranks, |job| job.most_on_a_host(world.ranks));
         let is_huge = needed > 2 << 30;
         if is_huge {
             self.team = None;
@@ -118,6 +147,9 @@ impl<'a> Supervisor<'a> {
             },
         };
         let order = Order::Run(case.to_string());
+        if let Some(job) = self.job {
+            job.note_case(format!("{case} on {}", self.adaptor.name()));
+        }
         for process in &mut team.processes {
             process.forget_output();
             process.tell(&order);
@@ -133,30 +165,50 @@ impl<'a> Supervisor<'a> {
         Ok(ending)
     }
 
+    /// A launcher's job first starts whole. MPI needs that, and an adaptor that cannot span the job
+    /// must not pass on its smallest worlds. Gives the verdict on a start that failed.
+    fn start_whole(&mut self, job: &Job) -> Result<Option<Verdict>, Halt> {
+        if self.has_started {
+            return Ok(None);
+        }
+        let world = World { ranks: job.ranks(), is_stale: false, shifts_device: false };
+        match self.start(world)? {
+            Ok(team) => self.team = Some((world, team)),
+            Err(Verdict::Skipped(reason)) => return Err(Halt::Error(Error::unsupported(reason))),
+            Err(verdict) => return Ok(Some(verdict)),
+        }
+        Ok(None)
+    }
+
     /// Starts the ranks, or gives the verdict on the case that needed them.
     fn start(&mut self, world: World) -> Result<Result<Team, Verdict>, Halt> {
+        if let Some(cause) = self.job.and_then(Job::lost) {
+            return Err(Halt::Lost(cause));
+        }
         if let Some(reason) = self.refused.get(&world) {
             return Ok(Err(Verdict::Skipped(reason.clone())));
         }
         let mut team = Team { processes: Vec::new(), is_ready: false };
         for rank in 0..world.ranks {
-            let command = match self.command(world, rank) {
+            let (mut process, place) = match self.process(world, rank) {
                 Err(error) if error.kind() == ErrorKind::Unsupported => {
                     return Ok(Err(self.refuse(world, error.message())));
                 }
-                command => command.map_err(Halt::Error)?,
+                started => started.map_err(Halt::Error)?,
             };
-            let process = Process::start(command).map_err(|cause| {
-                Halt::Error(Error::system(format!("starting rank {rank}"), cause))
-            })?;
             let World { ranks, shifts_device, .. } = world;
-            process.tell(&Order::Join(Setup { rank, ranks, shifts_device, ..self.setup.clone() }));
+            let setup = Setup { rank, ranks, place, shifts_device, ..self.setup.clone() };
+            process.tell(&Order::Join(setup));
             team.processes.push(process);
         }
         let patience = (2 * self.setup.patience).max(Duration::from_secs(15));
         let outcomes = team.await_outcomes(patience, self.interrupt)?;
         self.device = self.device.take().or_else(|| outcomes[0].as_ref()?.device.clone());
-        Ok(Err(match worst(&outcomes) {
+        let verdict = worst(&outcomes);
+        // Ranks that were refused can still leave, which those that cannot be restarted must.
+        team.is_ready |= matches!(verdict, Verdict::Skipped(_) | Verdict::CannotRun(_))
+            && self.job.is_some_and(|job| !job.restarts_ranks());
+        Ok(Err(match verdict {
             Verdict::Passed => {
                 self.has_started = true;
                 return Ok(Ok(team));
@@ -182,8 +234,14 @@ impl<'a> Supervisor<'a> {
         Verdict::Skipped(reason)
     }
 
-    fn command(&mut self, world: World, rank: usize) -> cclkit::Result<Command> {
-        let mut command = cclkit::program::command(&format!("cclkit-rank-{rank}"));
+    fn process(&mut self, world: World, rank: usize) -> cclkit::Result<(Box<dyn Process>, Place)> {
+        if let Some(job) = self.job {
+            if !job.spans_hosts() {
+                self.rank_variables(0, job.ranks())?;
+            }
+            return Ok(job.lend(rank, world.ranks));
+        }
+        let mut command = rank_command(rank, self.rank_variables(rank, world.ranks)?);
         command.args(self.arguments);
         let stale = [(rank + 1) % world.ranks, (rank + 1) % world.ranks, world.ranks + 1];
         for (name, value) in LAUNCHER_VARIABLES.iter().flat_map(|names| names.iter().zip(stale)) {
@@ -193,13 +251,31 @@ impl<'a> Supervisor<'a> {
                 command.env_remove(name);
             }
         }
-        let environment = self.adaptor.rank_environment(rank, world.ranks)?;
-        let variables = environment.variables.into_iter();
-        command.envs(variables.filter(|(name, _)| std::env::var_os(name).is_none()));
+        let child = Child::start(command)
+            .map_err(|cause| Error::system(format!("starting rank {rank}"), cause))?;
+        let place =
+            Place { job_rank: rank, local_rank: rank, job_size: world.ranks, first_host: None };
+        Ok((Box::new(child), place))
+    }
+
+    /// What the adaptor asks for. Its note on them goes into the report.
+    fn rank_variables(
+        &mut self,
+        rank: usize,
+        ranks: usize,
+    ) -> cclkit::Result<Vec<(String, String)>> {
+        let environment = self.adaptor.rank_environment(rank, ranks)?;
         let note = environment.note.filter(|note| !self.notes.contains(note));
         self.notes.extend(note);
-        Ok(command)
+        Ok(environment.variables)
     }
+}
+
+/// This program, with those of an adaptor's `variables` that the user has not set.
+pub(crate) fn rank_command(rank: usize, variables: Vec<(String, String)>) -> Command {
+    let mut command = cclkit::program::command(&format!("cclkit-rank-{rank}"));
+    command.envs(variables.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()));
+    command
 }
 
 /// The verdict that explains the others; of equals, the lowest rank's.

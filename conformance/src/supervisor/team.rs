@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::{Timespec, poll};
 
 use super::process::Process;
 use crate::fault::{Fault, Symptom};
@@ -16,7 +16,7 @@ const GRACE: Duration = Duration::from_millis(200);
 const GRACE_AFTER_ECHO: Duration = Duration::from_secs(5);
 
 pub(super) struct Team {
-    pub(super) processes: Vec<Process>,
+    pub(super) processes: Vec<Box<dyn Process>>,
     /// Whether every rank takes another order.
     pub(super) is_ready: bool,
 }
@@ -26,6 +26,7 @@ pub(super) struct Team {
 struct Standing {
     doing: Option<String>,
     sharing: Option<Vec<u8>>,
+    asks_who_shares: bool,
     outcome: Option<Outcome>,
 }
 
@@ -45,7 +46,9 @@ impl Team {
             self.processes.iter().map(|_| Standing::default()).collect();
         let (mut stalled, mut since_stop, mut since_roll_call) = Default::default();
         while standings.iter().any(|standing| standing.outcome.is_none()) {
-            if interrupt.load(Ordering::Relaxed) {
+            if interrupt.load(Ordering::Relaxed)
+                || self.processes.iter().any(|process| process.is_interrupted())
+            {
                 return Err(Interrupted);
             }
             let started = Instant::now();
@@ -58,6 +61,7 @@ impl Team {
                 since_roll_call = Duration::ZERO;
                 self.call_the_roll(&mut standings);
             }
+            self.say_who_shares(&mut standings);
             self.pass_shares(&mut standings);
             if let Some(grace) = grace(&standings) {
                 since_stop += waited;
@@ -80,13 +84,13 @@ impl Team {
     fn listen(&mut self, standings: &mut [Standing]) -> bool {
         let (mut sources, mut watched) = (Vec::new(), Vec::new());
         for (rank, process) in self.processes.iter().enumerate() {
-            if let Some(output) = &process.output {
+            if let Some(output) = process.output_fd() {
                 sources.push((rank, false));
-                watched.push(PollFd::new(output, PollFlags::IN));
+                watched.push(output);
             }
             if standings[rank].outcome.is_none() {
                 sources.push((rank, true));
-                watched.push(PollFd::new(&process.socket, PollFlags::IN));
+                watched.push(process.replies_fd());
             }
         }
         // After a signal nothing is ready, and the caller looks at its flag.
@@ -95,27 +99,39 @@ impl Team {
         let mut moved = false;
         for ((rank, is_socket), _) in sources.into_iter().zip(is_ready).filter(|(_, ready)| *ready)
         {
-            if !is_socket {
-                self.processes[rank].read_output();
-            } else if self.hear(rank, &mut standings[rank]).is_err() {
-                standings[rank].outcome = Some(self.crash(rank));
+            if is_socket {
+                moved |= self.hear(rank, &mut standings[rank]);
+            } else {
+                self.processes[rank].output();
             }
-            moved |= is_socket;
         }
         moved
     }
 
-    fn hear(&mut self, rank: usize, standing: &mut Standing) -> std::io::Result<()> {
-        let process = &mut self.processes[rank];
-        process.inbox.fill(&process.socket)?;
-        while let Some(reply) = process.inbox.take()? {
+    /// Says whether the rank has moved.
+    fn hear(&mut self, rank: usize, standing: &mut Standing) -> bool {
+        let replies = self.processes[rank].replies();
+        let replies = replies.unwrap_or_else(|_| vec![Reply::Done(self.crash(rank))]);
+        let moved = !replies.is_empty();
+        for reply in replies {
             match reply {
                 Reply::Doing(what) => standing.doing = Some(what),
                 Reply::Share(bytes) => standing.sharing = Some(bytes),
+                Reply::WhoShares => standing.asks_who_shares = true,
                 Reply::Done(outcome) => standing.outcome = Some(outcome),
+                Reply::Id(_) | Reply::Left => {}
             }
         }
-        Ok(())
+        moved
+    }
+
+    fn say_who_shares(&mut self, standings: &mut [Standing]) {
+        for rank in 0..standings.len() {
+            if std::mem::take(&mut standings[rank].asks_who_shares) {
+                let sharing = (0..standings.len()).filter(|&it| standings[it].sharing.is_some());
+                self.processes[rank].tell(&Order::Sharing(sharing.collect()));
+            }
+        }
     }
 
     /// Finds the dead whose socket a forked child holds open.
@@ -136,7 +152,7 @@ impl Team {
     }
 
     /// Once every rank that is still in the case has shared, gives each what all have.
-    fn pass_shares(&self, standings: &mut [Standing]) {
+    fn pass_shares(&mut self, standings: &mut [Standing]) {
         let has_left = |standing: &Standing| {
             standing.outcome.as_ref().is_some_and(|outcome| outcome.state == State::Spent)
         };
@@ -146,19 +162,15 @@ impl Team {
             let shares =
                 standings.iter_mut().map(|standing| standing.sharing.take().unwrap_or_default());
             let order = Order::Shared(shares.collect());
-            let takers = self.processes.iter().zip(takers).filter(|(_, takes)| *takes);
+            let takers = self.processes.iter_mut().zip(takers).filter(|(_, takes)| *takes);
             takers.for_each(|(process, _)| process.tell(&order));
         }
     }
 
     fn crash(&mut self, rank: usize) -> Outcome {
         let process = &mut self.processes[rank];
-        let fate = process.await_fate(Instant::now() + Duration::from_secs(5));
-        let fate = fate.unwrap_or_else(|| "broke its connection to the supervisor".to_owned());
-        stopped(Fault::new(
-            Symptom::Crash,
-            format!("rank {rank} {fate}{}", process.last_output(rank)),
-        ))
+        let (fate, output) = (process.cause_of_silence(), process.output().quote(rank));
+        stopped(Fault::new(Symptom::Crash, format!("rank {rank} {fate}{output}")))
     }
 
     fn report_hang(&mut self, standings: &mut [Standing], patience: Duration) {
@@ -181,7 +193,7 @@ impl Team {
         }
         let is_stuck = |standing: &Standing| standing.outcome.is_none();
         let Some(rank) = standings.iter().position(is_stuck) else { return };
-        message += &self.processes[rank].last_output(rank);
+        message += &self.processes[rank].output().quote(rank);
         standings[rank].outcome = Some(stopped(Fault::new(Symptom::Hang, message)));
     }
 }
@@ -204,10 +216,10 @@ fn grace(standings: &[Standing]) -> Option<Duration> {
 impl Drop for Team {
     fn drop(&mut self) {
         if self.is_ready {
-            self.processes.iter().for_each(Process::dismiss);
+            self.processes.iter_mut().for_each(|process| process.dismiss());
             let deadline = Instant::now() + Duration::from_secs(5);
             self.processes.iter_mut().for_each(|process| drop(process.await_fate(deadline)));
         }
-        self.processes.iter_mut().for_each(Process::kill);
+        self.processes.iter_mut().for_each(|process| process.kill());
     }
 }

@@ -10,6 +10,6 @@ mod job;
 mod signals;
 mod supervise;
 
-pub use guard::guard;
+pub use guard::{guard, shelter};
 pub use job::{Job, MAX_RANKS};
 pub use supervise::Ending;

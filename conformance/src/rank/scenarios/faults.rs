@@ -31,7 +31,7 @@ impl Scene<'_> {
             count.ok_or_else(|| Skip("the adaptor does not count its devices".to_owned()))?;
         let mut request = Open::new(count);
         request.options = self.rig.world.config().options.clone();
-        request.job_rank = Some(self.rig.rank);
+        request.job_rank = Some(self.rig.setup.place.job_rank);
         if adaptor.open(&request).is_ok() {
             link.breach(format!(
                 "open of device {count} reported success, but there are only {count}"

@@ -1,7 +1,6 @@
 //! The order of calls and of other work on streams.
 
 use cclkit::{Call, DType, Direction, Op};
-use rustix::time::{ClockId, clock_gettime};
 
 use super::{COUNTS, Scene, pause};
 use crate::cases::{Operation, Traffic};
@@ -93,32 +92,24 @@ impl Scene<'_> {
         rig.verify(&staged);
     }
 
-    /// The ranks are on one machine, so they share a clock.
+    /// Hosts share no clock, so the late rank asks who is past the barrier before it enters.
     pub(super) fn barrier(&self) -> Result<(), Skip> {
         let (rig, late) = (self.rig, self.number);
         rig.require(Call::Barrier, DType::U8, Op::Sum)?;
-        let now = || {
-            let time = clock_gettime(ClockId::Monotonic);
-            time.tv_sec * 1_000_000_000 + time.tv_nsec
-        };
         for earlier_barriers in 0..3 {
             rig.link.meet();
             rig.link.doing("in a barrier", None);
             (0..earlier_barriers).for_each(|_| rig.link.must(rig.world.barrier(&rig.stream)));
             if rig.rank == late {
                 pause(10);
+                if let Some(rank) = rig.link.who_shares().first() {
+                    rig.link
+                        .breach(format!("had not reached the barrier when rank {rank} left it"));
+                }
             }
-            let entered = now();
             rig.link.must(rig.world.barrier(&rig.stream));
             rig.sync(&rig.stream);
-            let left = now();
-            let entries = rig.link.share(&entered.to_le_bytes());
-            let is_later = |entry: &Vec<u8>| {
-                entry.first_chunk().is_some_and(|&at| i64::from_le_bytes(at) > left)
-            };
-            if let Some(rank) = entries.iter().position(is_later) {
-                rig.link.breach(format!("left the barrier before rank {rank} had reached it"));
-            }
+            rig.link.meet();
         }
         Ok(())
     }

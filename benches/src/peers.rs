@@ -1,0 +1,74 @@
+//! The processes that a launcher started, each of which is a rank of the sweep.
+
+use std::os::unix::process::CommandExt;
+use std::time::Duration;
+
+use cclkit::crew::Crew;
+use cclkit::{Adaptor, Error, ErrorKind, Launch, Result, UniqueId};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// This process among those of a launcher's job. All make the same calls, in one order.
+pub struct Peers {
+    pub(crate) launch: Launch,
+    crew: Crew,
+}
+
+impl Peers {
+    /// Meets the others. If `adaptor` needs variables, the program first starts over with them.
+    pub fn join(launch: Launch, adaptor: Option<&Adaptor>, timeout: Duration) -> Result<Self> {
+        // These variables are for ranks on one machine.
+        let needs = adaptor
+            .filter(|_| !launch.spans_hosts())
+            .and_then(|adaptor| adaptor.rank_environment(launch.rank, launch.world_size).ok());
+        let mut missing = needs.unwrap_or_default().variables;
+        missing.retain(|(name, _)| std::env::var_os(name).is_none());
+        if !missing.is_empty() {
+            let mut command = cclkit::program::command("cclkit");
+            let cause = command.args(cclkit::program::arguments()).envs(missing).exec();
+            return Err(Error::system("starting again with the adaptor's variables", cause));
+        }
+        Ok(Self { crew: Crew::join(&launch, &launch.unique_id(timeout)?, timeout)?, launch })
+    }
+
+    /// `result` if every rank's is fine, and otherwise the error that explains the others.
+    pub fn agree<T>(&self, result: Result<T>) -> Result<T> {
+        self.gather(result.as_ref().map(drop).map_err(Error::clone)).and(result)
+    }
+
+    /// The exit status that rank 0 gives.
+    pub fn verdict(&self, status: u8) -> Result<u8> {
+        Ok(self.crew.gather(&status)?[0])
+    }
+
+    /// As [`agree`](Self::agree), with every rank's value.
+    pub(crate) fn gather<T: Serialize + DeserializeOwned>(&self, own: Result<T>) -> Result<Vec<T>> {
+        let told = |error: &Error| (error.kind() == ErrorKind::Remote, error.to_string());
+        let own_error = own.as_ref().err().cloned();
+        let all = self.crew.gather(&own.map_err(|error| told(&error)));
+        let all = all.map_err(|lost| own_error.unwrap_or(lost))?;
+        let errors =
+            all.iter().enumerate().filter_map(|(rank, it)| Some((rank, it.as_ref().err()?)));
+        let Some((rank, error)) = errors.clone().min_by_key(|(_, (is_echo, _))| *is_echo) else {
+            return Ok(all.into_iter().flatten().collect());
+        };
+        let cause = Error::new(ErrorKind::Remote, &error.1);
+        let is_on_all = errors.filter(|(_, other)| *other == error).count() == all.len();
+        Err(if is_on_all { cause } else { cause.context(format_args!("rank {rank}")) })
+    }
+
+    pub(crate) fn unique_id(&self) -> Result<UniqueId> {
+        let id = (self.launch.rank == 0).then(|| UniqueId::at(self.crew.ip)).transpose();
+        let ids = self.gather(id.map(|id| id.map(|id| id.to_bytes().to_vec())))?;
+        UniqueId::from_bytes(ids[0].as_deref().unwrap_or_default())
+    }
+
+    pub(crate) fn hosts(&self) -> usize {
+        self.crew.hosts.iter().collect::<std::collections::BTreeSet<_>>().len()
+    }
+
+    pub(crate) fn ranks_on_this_host(&self) -> usize {
+        let hosts = &self.crew.hosts;
+        hosts.iter().filter(|host| **host == hosts[self.launch.rank]).count()
+    }
+}

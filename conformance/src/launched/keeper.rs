@@ -1,0 +1,135 @@
+//! A process that the launcher started: it holds one rank, as the supervisor commands.
+
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use cclkit::crew::Line;
+use cclkit::{Adaptor, Error, ErrorKind, Launch, Result, UniqueId};
+use rustix::event::{Timespec, poll};
+
+use super::{Command, News};
+use crate::protocol::{Order, Reply};
+use crate::supervisor::{Child, Process, rank_command};
+
+/// How often it looks for a signal, and for a death that closed no socket.
+const SLICE: Duration = Duration::from_millis(200);
+/// Finalising MPI waits for every rank of the job.
+const EXIT_TIME: Duration = Duration::from_secs(60);
+
+pub(super) struct Keeper {
+    launch: Launch,
+    variables: Vec<(String, String)>,
+    child: Option<Child>,
+}
+
+impl Keeper {
+    pub(super) fn new(launch: &Launch, adaptors: &[&Adaptor]) -> Self {
+        // These variables are for ranks on one machine. The supervisor reports a refusal.
+        let variables = adaptors
+            .iter()
+            .filter(|_| !launch.spans_hosts())
+            .filter_map(|adaptor| adaptor.rank_environment(launch.rank, launch.world_size).ok())
+            .flat_map(|environment| environment.variables);
+        Self { launch: launch.clone(), variables: variables.collect(), child: None }
+    }
+
+    fn start(&self) -> io::Result<Child> {
+        Child::start(rank_command(self.launch.rank, self.variables.clone()))
+    }
+
+    /// The rank fetches it: that may take MPI, which only one process in its place can start.
+    pub(super) fn fetch_id(&mut self, timeout: Duration) -> Result<UniqueId> {
+        let rank = self.launch.rank;
+        let failed = |cause| Error::system(format_args!("starting rank {rank}"), cause);
+        let child = self.child.insert(self.start().map_err(failed)?);
+        child.tell(&Order::FetchId(timeout));
+        let deadline = Instant::now() + timeout + Duration::from_secs(5);
+        let fate = loop {
+            match listen(child, None).map(|mut replies| replies.pop()) {
+                Ok(Some(Reply::Id(id))) => {
+                    return UniqueId::from_bytes(&id.map_err(Error::unavailable)?);
+                }
+                Err(fate) => break fate,
+                Ok(_) if Instant::now() > deadline => break format!("hung for {timeout:?}"),
+                Ok(_) => {}
+            }
+        };
+        let output = child.output().quote(rank);
+        let text = format!("rank {rank} {fate} while it looked for the others{output}");
+        Err(Error::new(ErrorKind::Remote, text))
+    }
+
+    /// Returns the run's exit status.
+    pub(super) fn serve(mut self, mut line: Line, interrupt: &AtomicBool) -> Result<u8> {
+        let mut was_interrupted = false;
+        loop {
+            if !was_interrupted && interrupt.load(Ordering::Relaxed) {
+                was_interrupted = true;
+                line.send(&News::Interrupted);
+            }
+            while let Some(command) = line
+                .receive()
+                .map_err(|cause| Error::system("lost rank 0, which supervises the run", cause))?
+            {
+                match (command, &mut self.child) {
+                    (Command::Start, None) => match self.start() {
+                        Ok(child) => self.child = Some(child),
+                        Err(cause) => line.send(&News::Ended(format!("did not start: {cause}"))),
+                    },
+                    (Command::Tell(order), Some(child)) => child.tell(&order),
+                    (Command::Dismiss, Some(child)) => child.dismiss(),
+                    (Command::Kill, Some(_)) => self.bury("was killed".into(), &mut line),
+                    (Command::Exit { status, all_can_exit }, child) => {
+                        if let Some(child) = child.as_mut().filter(|_| all_can_exit) {
+                            child.dismiss();
+                            child.await_fate(Instant::now() + EXIT_TIME);
+                        }
+                        return Ok(status);
+                    }
+                    // The rank has ended, which the supervisor is about to hear.
+                    _ => {}
+                }
+            }
+            self.pass_on_news(&mut line);
+        }
+    }
+
+    /// Waits up to a slice for the rank, or for the line.
+    fn pass_on_news(&mut self, line: &mut Line) {
+        let Some(child) = &mut self.child else { return line.wait(SLICE) };
+        let heard = listen(child, Some(line));
+        let printed = if heard.is_err() { child.output().take() } else { child.tail.take() };
+        if !printed.is_empty() {
+            line.send(&News::Printed(printed));
+        }
+        match heard {
+            Ok(replies) => replies.into_iter().for_each(|reply| line.send(&News::Said(reply))),
+            Err(fate) => self.bury(fate, line),
+        }
+    }
+
+    fn bury(&mut self, fate: String, line: &mut Line) {
+        self.child = None;
+        line.send(&News::Ended(fate));
+    }
+}
+
+/// Waits up to a slice for `child` or `line`. Returns the child's replies, or how it ended.
+fn listen(child: &mut Child, line: Option<&Line>) -> Result<Vec<Reply>, String> {
+    // Looked up first, so that what it said before it died is heard.
+    let fate = child.fate();
+    let mut watched = vec![child.replies_fd()];
+    watched.extend(child.output_fd());
+    let outputs = 1..watched.len();
+    watched.extend(line.map(Line::poll_fd));
+    let _ = poll(&mut watched, Timespec::try_from(SLICE).ok().as_ref());
+    let is_ready: Vec<_> = watched.iter().map(|fd| !fd.revents().is_empty()).collect();
+    if is_ready[outputs].contains(&true) {
+        child.output();
+    }
+    if is_ready[0] {
+        return child.replies().map_err(|_| child.cause_of_silence());
+    }
+    fate.map_or(Ok(Vec::new()), Err)
+}
