@@ -19,6 +19,7 @@ pub(crate) fn capabilities(soc: &str) -> Result<Capabilities> {
         .moves(&[Send, Recv, Batch, Broadcast, AllGather], DType::ALL)
         .with_max_messages_per_peer(1)
         .with_device_type("npu")
+        .with(Feature::SpansHosts)
         .with(Feature::Events)
         .with(Feature::AdoptStream);
     if a2_or_a3 || is_950 {

@@ -95,7 +95,7 @@ unsafe impl Vendor for Gpu {
     }
 
     fn capabilities(&self, found: Capabilities) -> Capabilities {
-        let found = found.with_device_type("cuda");
+        let found = found.with_device_type("cuda").with(Feature::SpansHosts);
         if sharing::is_set_up() { found.with(Feature::SharedDevice) } else { found }
     }
 

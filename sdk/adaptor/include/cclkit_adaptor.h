@@ -199,6 +199,11 @@
  */
 #define CCLKIT_FEATURE_ASYNC_ERROR 10
 
+/**
+ * The ranks of one communicator may be on different hosts.
+ */
+#define CCLKIT_FEATURE_SPANS_HOSTS 11
+
 #define CCLKIT_LOG_OFF 0
 
 #define CCLKIT_LOG_ERROR 1

@@ -34,6 +34,8 @@ named_enum! {
         Abort = (CCLKIT_FEATURE_ABORT, "abort"),
         /// `async_error` is implemented.
         AsyncError = (CCLKIT_FEATURE_ASYNC_ERROR, "async_error"),
+        /// The ranks of one communicator may be on different hosts.
+        SpansHosts = (CCLKIT_FEATURE_SPANS_HOSTS, "spans_hosts"),
     }
 }
 

@@ -89,6 +89,8 @@ pub const CCLKIT_FEATURE_ADOPT_STREAM: u32 = 8;
 pub const CCLKIT_FEATURE_ABORT: u32 = 9;
 /// `async_error` is filled.
 pub const CCLKIT_FEATURE_ASYNC_ERROR: u32 = 10;
+/// The ranks of one communicator may be on different hosts.
+pub const CCLKIT_FEATURE_SPANS_HOSTS: u32 = 11;
 
 pub const CCLKIT_LOG_OFF: u32 = 0;
 pub const CCLKIT_LOG_ERROR: u32 = 1;
