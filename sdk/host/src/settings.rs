@@ -3,6 +3,8 @@
 use std::env::{self, VarError};
 use std::time::Duration;
 
+use cclkit_adaptor::Cancel;
+
 use crate::{Error, Options, Result};
 
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -21,6 +23,9 @@ pub struct Config {
     pub check: bool,
     /// For the adaptor, on top of those that its device was opened with. `CCLKIT_OPTIONS`.
     pub options: Options,
+    /// For an adaptor that is built from communicators: this one fails when that flag is raised.
+    #[doc(hidden)]
+    pub ends_with: Option<Cancel>,
 }
 
 impl Default for Config {
@@ -31,6 +36,7 @@ impl Default for Config {
             strict: false,
             check: false,
             options: Options::default(),
+            ends_with: None,
         }
     }
 }
@@ -44,7 +50,7 @@ impl Config {
             strict: variable("CCLKIT_STRICT", parse_switch)?.unwrap_or(default.strict),
             check: variable("CCLKIT_CHECK", parse_switch)?.unwrap_or(default.check),
             options: variable("CCLKIT_OPTIONS", str::parse)?.unwrap_or(default.options),
-            name: default.name,
+            ..default
         })
     }
 }

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
+use cclkit_adaptor::Cancel;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +25,7 @@ pub(crate) struct Health {
     pub(crate) timeout: Mutex<Duration>,
     pub(crate) record: Record,
     pub(crate) cancel: &'static AtomicU32,
+    ends_with: Option<Cancel>,
     failure: OnceLock<(Error, Failure)>,
     adaptor: OnceLock<AdaptorSide>,
     abort_outcome: Arc<OnceLock<Result<()>>>,
@@ -76,6 +78,7 @@ impl Health {
             timeout: Mutex::new(config.timeout),
             record: Record::new(rank, world_size),
             cancel: SPARE_FLAGS.lock().pop().unwrap_or_else(|| Box::leak(Box::default())),
+            ends_with: config.ends_with,
             failure: OnceLock::new(),
             adaptor: OnceLock::new(),
             abort_outcome: Arc::default(),

@@ -50,6 +50,9 @@ impl Watchdog {
         }
         self.last = sample;
 
+        if let Some(Err(error)) = health.ends_with.map(|outer| outer.check()) {
+            health.fail(error);
+        }
         if let Err(error) = health.check() {
             let since = self.moved.max(*self.failed.get_or_insert(now));
             if now - since >= STUCK_TIME && !std::mem::replace(&mut self.printed, true) {
