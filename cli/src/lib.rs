@@ -19,6 +19,7 @@ use clap::{Parser, Subcommand};
 
 // The bundled adaptors. The linker drops a crate that nothing names.
 use cclkit_hccl as _;
+use cclkit_mixed as _;
 use cclkit_mpi as _;
 use cclkit_nccl as _;
 use cclkit_shm as _;

@@ -19,6 +19,7 @@ pub use status::*;
 pub use stream::*;
 
 use cclkit_hccl as _;
+use cclkit_mixed as _;
 use cclkit_mpi as _;
 use cclkit_nccl as _;
 use cclkit_shm as _;

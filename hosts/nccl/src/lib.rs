@@ -16,6 +16,7 @@ mod refused;
 mod results;
 
 use cclkit_hccl as _;
+use cclkit_mixed as _;
 use cclkit_mpi as _;
 use cclkit_nccl as _;
 use cclkit_shm as _;

@@ -18,6 +18,7 @@ mod tests;
 mod xccl;
 
 use cclkit_hccl as _;
+use cclkit_mixed as _;
 use cclkit_mpi as _;
 use cclkit_nccl as _;
 use cclkit_shm as _;

@@ -1,0 +1,162 @@
+//! One rank's end of a communicator, which is made of up to three others.
+
+use std::time::{Duration, Instant};
+
+use cclkit::{Communicator, Config, Device, Error, ErrorKind, Options, Result, UniqueId};
+use cclkit_adaptor::{Cancel, Init, tracing};
+
+use crate::layout::{self, Layout};
+use crate::pipeline::Pipeline;
+
+/// The host times the whole call, so its parts have no limit of their own.
+const NO_LIMIT: Duration = Duration::from_secs(365 * 24 * 3600);
+/// How long the host gets to hear of another rank's failure.
+const NEWS_TIME: Duration = Duration::from_secs(1);
+
+pub(crate) struct Comm {
+    pub(crate) island: Communicator,
+    /// Absent where all ranks are in one island.
+    pub(crate) beyond: Option<Beyond>,
+    cancel: Cancel,
+}
+
+/// What joins an island to the others.
+pub(crate) struct Beyond {
+    pub(crate) layout: Layout,
+    /// Over all ranks, for messages between two of them.
+    pub(crate) link: Communicator,
+    /// Over each island's first rank, for collectives. Only those ranks have it.
+    pub(crate) leaders: Option<Communicator>,
+    pub(crate) pipeline: Pipeline,
+}
+
+/// A device, and the options of its communicators.
+pub(crate) type Side<'a> = (&'a Device, Options);
+
+impl Comm {
+    pub(crate) fn join(
+        init: &Init<'_>,
+        entry: usize,
+        (device, options): Side<'_>,
+        link: Side<'_>,
+    ) -> Result<Self> {
+        let (adaptor, can) = (device.adaptor().name(), device.capabilities());
+        let kinds = init.bootstrap.all_gather(&layout::kind(entry, adaptor, can))?;
+        let leader = layout::leader_of(init.rank, &kinds, can);
+
+        // Each rank names its leader, and a leader adds its island's id.
+        let mut card = leader.to_le_bytes().to_vec();
+        if leader == init.rank {
+            card.extend(UniqueId::new()?.to_bytes());
+        }
+        let cards = init.bootstrap.all_gather(&card)?;
+        let cards = cards.iter().map(|card| card.split_first_chunk()).collect::<Option<Vec<_>>>();
+        let cards = cards.ok_or_else(|| Error::unsupported("ranks run other versions of mixed"))?;
+        let layout = Layout::new(cards.iter().map(|(leader, _)| usize::from_le_bytes(**leader)));
+        let id = UniqueId::from_bytes(cards[leader].1)?;
+
+        let (place, islands) = (layout.places[init.rank], layout.islands.len());
+        let size = layout.islands[place.island].len();
+        let name = format!("{adaptor} island {} of {islands}", place.island + 1);
+        tracing::info!(
+            rank = init.rank,
+            leader,
+            ranks = size,
+            link = (islands > 1).then(|| link.0.adaptor().name()),
+            "in {name} of communicator {:?}",
+            init.name
+        );
+        let beyond = (islands > 1).then(|| Beyond::join(init, layout, device, link)).transpose()?;
+        let config = part(init, &name, options);
+        let island = Communicator::init(device, &id, place.member, size, &config)
+            .map_err(|error| after_news(init.cancel, error.context(name)))?;
+        let comm = Self { island, beyond, cancel: init.cancel };
+        comm.parts().for_each(|part| part.set_timeout(NO_LIMIT));
+        Ok(comm)
+    }
+
+    fn parts(&self) -> impl Iterator<Item = &Communicator> {
+        let links =
+            self.beyond.iter().flat_map(|beyond| [Some(&beyond.link), beyond.leaders.as_ref()]);
+        std::iter::once(&self.island).chain(links.flatten())
+    }
+
+    /// Says in which part a call failed.
+    pub(crate) fn explain(&self, error: Error) -> Error {
+        let failed = self.parts().find(|part| part.check().is_err());
+        let named =
+            failed.into_iter().fold(error, |error, part| error.context(&part.config().name));
+        after_news(self.cancel, named)
+    }
+
+    /// Ends every part, even if one of them fails to.
+    pub(crate) fn abort(&self) -> Result<()> {
+        self.parts().map(Communicator::abort).fold(Ok(()), Result::and)
+    }
+
+    /// Only this rank's own failures: the host hears of the others' by itself.
+    pub(crate) fn async_error(&self) -> Result<()> {
+        match self.island.check() {
+            Err(error) if error.kind() == ErrorKind::Remote => self.cancel.check(),
+            outcome => outcome,
+        }
+    }
+}
+
+impl Drop for Comm {
+    fn drop(&mut self) {
+        if self.parts().any(|part| part.check().is_err()) {
+            // Unfinished work may still touch the scratch.
+            std::mem::forget(self.beyond.take().map(|beyond| beyond.pipeline));
+        }
+    }
+}
+
+impl Beyond {
+    fn join(
+        init: &Init<'_>,
+        layout: Layout,
+        island: &Device,
+        (device, options): Side<'_>,
+    ) -> Result<Self> {
+        let pipeline = Pipeline::new(&layout, island, device)?;
+        let mut id = if init.rank == 0 { UniqueId::new()?.to_bytes() } else { [0; _] };
+        init.bootstrap.broadcast(0, &mut id)?;
+
+        let name = format!("{} link", device.adaptor().name());
+        let failed = |error: Error| after_news(init.cancel, error.context(&name));
+        let (id, config) = (UniqueId::from_bytes(&id)?, part(init, &name, options));
+        let link =
+            Communicator::init(device, &id, init.rank, init.world_size, &config).map_err(failed)?;
+        let colour = (layout.places[init.rank].member == 0).then_some(0);
+        let config = part(init, &format!("{name} of the leaders"), config.options);
+        let leaders = link.split(colour, 0, &config).map_err(failed)?;
+        Ok(Self { layout, link, leaders, pipeline })
+    }
+}
+
+fn part(init: &Init<'_>, name: &str, options: Options) -> Config {
+    let mut config = Config::default();
+    (config.name, config.options) = (name.to_owned(), options);
+    (config.timeout, config.ends_with) = (init.timeout, Some(init.cancel));
+    config
+}
+
+/// A part numbers its ranks in its own way. The host is about to hear of the same failure under
+/// the numbers that the user knows, and keeps whichever comes first.
+fn after_news(cancel: Cancel, error: Error) -> Error {
+    let started = Instant::now();
+    while error.kind() == ErrorKind::Remote && !cancel.is_raised() && started.elapsed() < NEWS_TIME
+    {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    error
+}
+
+/// As [`after_news`], for a wait, which knows no communicator.
+pub(crate) fn after_a_pause(error: Error) -> Error {
+    if error.kind() == ErrorKind::Remote {
+        std::thread::sleep(NEWS_TIME / 5);
+    }
+    error
+}

@@ -1,0 +1,125 @@
+//! The options: which adaptor each rank of the job has, and which one joins them.
+
+use std::num::NonZeroUsize;
+
+use cclkit::{Adaptor, Error, Launch, Options, Result};
+
+use crate::adaptor::NAME;
+
+const FORM: &str = "write ADAPTOR:RANKS for each island, joined by `+`, as in islands=shm:2+sim:3";
+
+pub(crate) struct Settings {
+    /// Each island's adaptor and ranks. The last may take all ranks that are left.
+    islands: Vec<(Adaptor, Option<usize>)>,
+    pub(crate) link: Adaptor,
+    options: Options,
+}
+
+impl Settings {
+    pub(crate) fn read(options: &Options) -> Result<Self> {
+        let given = |key| options.get(key).filter(|text| !text.is_empty());
+        let text = given("islands").unwrap_or("shm");
+        let islands =
+            read_islands(text).map_err(|error| error.context(format!("option islands={text}")))?;
+        let link = match given("link") {
+            Some(text) => find(text).map_err(|error| error.context(format!("option link={text}"))),
+            None if Launch::detect()?.is_some_and(|launch| launch.spans_hosts()) => find("mpi"),
+            None => find("shm"),
+        }?;
+        let settings = Self { islands, link, options: options.clone() };
+        settings.check_keys().map(|()| settings)
+    }
+
+    /// The place in `islands` of a rank of the job, and its adaptor. A larger job starts over.
+    pub(crate) fn island_of(&self, job_rank: usize) -> (usize, &Adaptor) {
+        let ends: Vec<usize> = (self.islands.iter())
+            .scan(0_usize, |end, (_, ranks)| {
+                *end = end.saturating_add(ranks.unwrap_or(usize::MAX));
+                Some(*end)
+            })
+            .collect();
+        let entry = ends.partition_point(|&end| end <= job_rank % ends[ends.len() - 1]);
+        (entry, &self.islands[entry].0)
+    }
+
+    /// The options that `adaptor` takes. `NAME.KEY` is for it alone, and wins over a plain `KEY`.
+    pub(crate) fn options_for(&self, adaptor: &Adaptor) -> Options {
+        let plain = self.passed_on().filter(|(key, _)| is_shared_with(adaptor, key));
+        let own = self.passed_on().filter_map(|(key, text)| Some((own_key(adaptor, key)?, text)));
+        plain.chain(own).collect()
+    }
+
+    /// Both options in one spelling, whichever way they were typed.
+    pub(crate) fn describe(&self) -> String {
+        let entry = |(adaptor, ranks): &(Adaptor, Option<usize>)| match ranks {
+            Some(ranks) => format!("{}:{ranks}", adaptor.name()),
+            None => adaptor.name().to_owned(),
+        };
+        let islands: Vec<_> = self.islands.iter().map(entry).collect();
+        format!("islands={}, link={}", islands.join("+"), self.link.name())
+    }
+
+    fn passed_on(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.options.iter().filter(|(key, _)| !["islands", "link"].contains(key))
+    }
+
+    fn check_keys(&self) -> Result<()> {
+        let adaptors = || self.islands.iter().map(|(adaptor, _)| adaptor).chain([&self.link]);
+        let is_taken = |key| {
+            adaptors().any(|adaptor| match own_key(adaptor, key) {
+                Some(key) => adaptor.takes_option(key),
+                None => is_shared_with(adaptor, key),
+            })
+        };
+        match self.passed_on().find(|(key, _)| !is_taken(key)) {
+            None => Ok(()),
+            Some((key, _)) => Err(Error::invalid_argument(format!(
+                "no adaptor of {} has an option {key:?}",
+                self.describe()
+            ))
+            .with_help("mixed takes islands, link, and its adaptors' options as KEY or NAME.KEY")),
+        }
+    }
+}
+
+fn is_shared_with(adaptor: &Adaptor, key: &str) -> bool {
+    !key.contains('.') && adaptor.takes_option(key)
+}
+
+fn own_key<'a>(adaptor: &Adaptor, key: &'a str) -> Option<&'a str> {
+    let (name, key) = key.split_once('.')?;
+    (name.trim() == adaptor.name()).then(|| key.trim())
+}
+
+fn read_islands(text: &str) -> Result<Vec<(Adaptor, Option<usize>)>> {
+    let wrong = |cause: String| Error::invalid_argument(cause).with_help(FORM);
+    let last = text.matches('+').count();
+    let read = |(place, entry): (usize, &str)| {
+        let (name, ranks) = match entry.rsplit_once(':') {
+            Some((name, ranks)) => (name.trim(), Some(ranks.trim())),
+            None => (entry.trim(), None),
+        };
+        if name.is_empty() {
+            return Err(wrong("an island names no adaptor".into()));
+        }
+        if ranks.is_none() && place < last {
+            return Err(wrong(format!("{name:?} needs its ranks, since it is not the last")));
+        }
+        let number = |ranks: &str| {
+            let unreadable = |_| wrong(format!("{ranks:?} is not a number of ranks, 1 or more"));
+            ranks.parse().map(NonZeroUsize::get).map_err(unreadable)
+        };
+        let ranks = ranks.map(number).transpose()?;
+        Ok((find(name)?, ranks))
+    };
+    text.split('+').enumerate().map(read).collect()
+}
+
+fn find(choice: &str) -> Result<Adaptor> {
+    let adaptor = Adaptor::find(choice)?;
+    if adaptor.name() == NAME {
+        return Err(Error::invalid_argument("mixed cannot be a part of itself")
+            .with_help("name the adaptors that it is to join"));
+    }
+    Ok(adaptor)
+}
