@@ -68,6 +68,7 @@ impl Adaptor for Cpu {
             .with_device_type("cpu")
             .with(Feature::HostMemory)
             .with(Feature::SharedDevice)
+            .with(Feature::SpansHosts)
             .with(Feature::SelfSend);
         for (dtype, op) in arithmetic::trusted(mpi)? {
             let calls = [Call::AllReduce, Call::Reduce, Call::ReduceScatter];
