@@ -47,6 +47,8 @@ pub use half::{bf16, f16};
 pub use plugin::{Adaptor, BrokenPlugin, Discovery};
 #[doc(hidden)]
 pub use rendezvous::crew;
+#[doc(hidden)]
+pub use rendezvous::fuzzing::check_rendezvous_bytes;
 pub use rendezvous::{Launch, MAX_WORLD_SIZE, UniqueId};
 pub use routes::Route;
 pub use settings::{Config, parse_timeout};

@@ -60,7 +60,8 @@ pub(crate) fn variable<T>(name: &str, parse: impl FnOnce(&str) -> Result<T>) -> 
     let value = match env::var(name) {
         Ok(text) if !text.trim().is_empty() => parse(text.trim()).map(Some),
         Ok(_) | Err(VarError::NotPresent) => Ok(None),
-        Err(cause) => Err(Error::invalid_argument(cause.to_string())),
+        // The cause would quote the value, which may be a secret.
+        Err(VarError::NotUnicode(_)) => Err(Error::invalid_argument("it is not valid UTF-8")),
     };
     value.map_err(|error| error.context(name))
 }

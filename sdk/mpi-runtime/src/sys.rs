@@ -84,59 +84,53 @@ functions! {
     MPI_Iscatter(In, c_int, Handle, Out, c_int, Handle, c_int, Handle, *mut Handle);
 }
 
-/// Each is a number in MPICH's ABI, and the address of a symbol in Open MPI's.
+/// Each line has MPICH's value, then Open MPI's: a number, or the symbol whose address it is.
+/// `scripts/interop mpi` holds them against the real headers.
 macro_rules! constants {
-    ($($name:ident = $number:literal | $symbol:literal;)+) => {
+    (
+        numbers { $($plain:ident = $mpich:literal | $open_mpi:literal;)+ }
+        handles { $($name:ident = $number:literal | $symbol:literal;)+ }
+    ) => {
         #[expect(non_snake_case, reason = "they keep MPI's names")]
         pub struct Constants {
+            $(pub $plain: isize,)+
             $(pub $name: Handle,)+
-            pub MPI_IN_PLACE: usize,
-            pub MPI_STATUS_IGNORE: usize,
         }
 
         impl Constants {
             pub(crate) fn find(abi: Abi, find: impl Fn(&str) -> Result<*mut c_void>) -> Result<Self> {
                 Ok(match abi {
-                    Abi::Mpich => {
-                        Self { $($name: $number,)+ MPI_IN_PLACE: usize::MAX, MPI_STATUS_IGNORE: 1 }
-                    }
-                    Abi::OpenMpi => {
-                        Self { $($name: find($symbol)? as Handle,)+ MPI_IN_PLACE: 1, MPI_STATUS_IGNORE: 0 }
-                    }
+                    Abi::Mpich => Self { $($plain: $mpich,)+ $($name: $number,)+ },
+                    Abi::OpenMpi => Self { $($plain: $open_mpi,)+ $($name: find($symbol)? as Handle,)+ },
                 })
-            }
-
-            /// Each name and value, for the comparison with a real header.
-            pub fn all(&self) -> Vec<(&'static str, usize)> {
-                vec![
-                    $((stringify!($name), self.$name),)+
-                    ("MPI_IN_PLACE", self.MPI_IN_PLACE),
-                    ("MPI_STATUS_IGNORE", self.MPI_STATUS_IGNORE),
-                    ("MPI_THREAD_SERIALIZED", THREAD_SERIALIZED as usize),
-                    ("MPI_THREAD_MULTIPLE", THREAD_MULTIPLE as usize),
-                ]
             }
         }
     };
 }
 
 constants! {
-    MPI_COMM_WORLD = 0x4400_0000 | "ompi_mpi_comm_world";
-    MPI_COMM_SELF = 0x4400_0001 | "ompi_mpi_comm_self";
-    MPI_ERRORS_RETURN = 0x5400_0001 | "ompi_mpi_errors_return";
-    MPI_BYTE = 0x4c00_010d | "ompi_mpi_byte";
-    MPI_INT8_T = 0x4c00_0137 | "ompi_mpi_int8_t";
-    MPI_UINT8_T = 0x4c00_013b | "ompi_mpi_uint8_t";
-    MPI_INT32_T = 0x4c00_0439 | "ompi_mpi_int32_t";
-    MPI_UINT32_T = 0x4c00_043d | "ompi_mpi_uint32_t";
-    MPI_INT64_T = 0x4c00_083a | "ompi_mpi_int64_t";
-    MPI_UINT64_T = 0x4c00_083e | "ompi_mpi_uint64_t";
-    MPI_FLOAT = 0x4c00_040a | "ompi_mpi_float";
-    MPI_DOUBLE = 0x4c00_080b | "ompi_mpi_double";
-    MPI_MAX = 0x5800_0001 | "ompi_mpi_op_max";
-    MPI_MIN = 0x5800_0002 | "ompi_mpi_op_min";
-    MPI_SUM = 0x5800_0003 | "ompi_mpi_op_sum";
-    MPI_PROD = 0x5800_0004 | "ompi_mpi_op_prod";
+    numbers {
+        MPI_IN_PLACE = -1 | 1;
+        MPI_STATUS_IGNORE = 1 | 0;
+    }
+    handles {
+        MPI_COMM_WORLD = 0x4400_0000 | "ompi_mpi_comm_world";
+        MPI_COMM_SELF = 0x4400_0001 | "ompi_mpi_comm_self";
+        MPI_ERRORS_RETURN = 0x5400_0001 | "ompi_mpi_errors_return";
+        MPI_BYTE = 0x4c00_010d | "ompi_mpi_byte";
+        MPI_INT8_T = 0x4c00_0137 | "ompi_mpi_int8_t";
+        MPI_UINT8_T = 0x4c00_013b | "ompi_mpi_uint8_t";
+        MPI_INT32_T = 0x4c00_0439 | "ompi_mpi_int32_t";
+        MPI_UINT32_T = 0x4c00_043d | "ompi_mpi_uint32_t";
+        MPI_INT64_T = 0x4c00_083a | "ompi_mpi_int64_t";
+        MPI_UINT64_T = 0x4c00_083e | "ompi_mpi_uint64_t";
+        MPI_FLOAT = 0x4c00_040a | "ompi_mpi_float";
+        MPI_DOUBLE = 0x4c00_080b | "ompi_mpi_double";
+        MPI_MAX = 0x5800_0001 | "ompi_mpi_op_max";
+        MPI_MIN = 0x5800_0002 | "ompi_mpi_op_min";
+        MPI_SUM = 0x5800_0003 | "ompi_mpi_op_sum";
+        MPI_PROD = 0x5800_0004 | "ompi_mpi_op_prod";
+    }
 }
 
 /// Makes one call into MPI, as in `call!(mpi, MPI_Comm_rank(comm, &mut rank))`. It is unsafe.

@@ -8,10 +8,20 @@ use crate::{Error, ErrorKind};
 
 /// "rank 2", "ranks 2 and 5", "ranks 0, 1, … and 90 more".
 pub(crate) fn name_ranks(ranks: impl IntoIterator<Item = impl ToString>) -> String {
+    let ranks: Vec<_> = ranks.into_iter().collect();
+    let count = ranks.len();
+    name_ranks_of(ranks, count)
+}
+
+/// As [`name_ranks`] for `count` of them. It reads only those that it shows.
+pub(crate) fn name_ranks_of(
+    ranks: impl IntoIterator<Item = impl ToString>,
+    count: usize,
+) -> String {
     const SHOWN: usize = 16;
-    let mut ranks = ranks.into_iter();
-    let mut names: Vec<String> = ranks.by_ref().take(SHOWN).map(|rank| rank.to_string()).collect();
-    names.extend(Some(ranks.count()).filter(|&more| more > 0).map(|more| format!("{more} more")));
+    let mut names: Vec<String> =
+        ranks.into_iter().take(SHOWN).map(|rank| rank.to_string()).collect();
+    names.extend((count > SHOWN).then(|| format!("{} more", count - SHOWN)));
     match &names[..] {
         [] => "no rank".into(),
         [only] => format!("rank {only}"),

@@ -12,7 +12,7 @@ use cclkit_adaptor::Cancel;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use diagnosis::{name_ranks, waits_on_departed};
+pub(crate) use diagnosis::{name_ranks, name_ranks_of, waits_on_departed};
 pub(crate) use record::{Record, Report, Summary};
 pub(crate) use watchdog::Watchdog;
 

@@ -19,11 +19,13 @@ pub(super) enum Message {
     Refused(String),
     /// From the meeting point: who has not come yet, in words.
     Waiting(Option<String>),
-    /// From the meeting point, once all have come: this rank's parent, and its substitutes.
-    Seated(Vec<Contact>),
+    /// From the meeting point, once all have come: this rank's place.
+    Seated(Seat),
     /// To a parent, from this rank.
     Attach(u32),
     Attached,
+    /// To a neighbour: the [`Seat::housemates`] of this rank.
+    Housemates(String),
     /// A subtree's part of an exchange.
     Up(Gathered),
     /// The whole of an exchange.
@@ -42,6 +44,14 @@ pub(super) enum Message {
     },
     /// On a crew's line: a value of the command's own.
     Relay(Vec<u8>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Seat {
+    /// The rank's parent, and then its substitutes.
+    pub(super) parents: Vec<Contact>,
+    /// The ranks on its host, in words, for its neighbours to name if the host vanishes.
+    pub(super) housemates: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -5,8 +5,10 @@
 //! They carry the bootstrap's bytes and news of failures, never a collective's data.
 
 mod address;
+mod codec;
 pub mod crew;
 mod exchange;
+pub(crate) mod fuzzing;
 mod handover;
 mod id;
 mod launcher;
@@ -15,9 +17,12 @@ mod meeting;
 mod message;
 mod monitor;
 mod process;
+mod roster;
 mod session;
 mod store;
 mod switchboard;
+#[cfg(test)]
+mod tests;
 mod through_mpi;
 mod tree;
 

@@ -2,12 +2,13 @@
 //! deaths, goodbyes and failures, and runs the watchdog.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
 use super::link::End;
-use super::message::{Contact, Message};
+use super::message::{Contact, Message, Seat};
 use super::session::Shared;
 use super::switchboard::{LinkId, Switchboard};
 use super::{Gathered, tree};
@@ -22,7 +23,7 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 const ALL_GOODBYES_UP_TO: usize = 256;
 
 pub(super) enum Command {
-    Seat(Vec<Contact>),
+    Seat(Seat),
     Exchange(Vec<u8>),
     Spread(Message),
     Leave,
@@ -32,8 +33,10 @@ pub(super) struct Monitor {
     shared: Arc<Shared>,
     board: Switchboard,
     watchdog: Watchdog,
-    /// The rank at the other end of each link of the tree.
-    neighbours: BTreeMap<LinkId, u32>,
+    /// At the other end of each link of the tree.
+    neighbours: BTreeMap<LinkId, Neighbour>,
+    /// The ranks on this host, once this one is seated.
+    housemates: Option<String>,
     parent: Option<Parent>,
     /// Those to turn to when the parent has finished.
     substitutes: VecDeque<Contact>,
@@ -43,9 +46,15 @@ pub(super) struct Monitor {
     query_answered: bool,
 }
 
+struct Neighbour {
+    rank: u32,
+    housemates: Option<String>,
+}
+
 struct Parent {
     link: LinkId,
     rank: u32,
+    address: SocketAddr,
     answered: bool,
 }
 
@@ -56,6 +65,7 @@ impl Monitor {
             shared,
             board,
             neighbours: BTreeMap::new(),
+            housemates: None,
             parent: None,
             substitutes: VecDeque::new(),
             gathering: Default::default(),
@@ -82,7 +92,7 @@ impl Monitor {
             }
             for command in commands.try_iter() {
                 match command {
-                    Command::Seat(parents) => self.seat(parents),
+                    Command::Seat(seat) => self.seat(seat),
                     Command::Exchange(value) => self.gather(Gathered::of(self.rank(), value)),
                     Command::Spread(message) => self.spread(&message, None),
                     Command::Leave => return self.leave(),
@@ -98,8 +108,8 @@ impl Monitor {
 
     fn receive(&mut self, link: LinkId, message: Message) {
         match message {
-            Message::Seated(parents) => {
-                self.seat(parents);
+            Message::Seated(seat) => {
+                self.seat(seat);
                 self.board.close(link);
             }
             Message::Refused(reason) => {
@@ -115,6 +125,11 @@ impl Monitor {
             }
             Message::Attached => {
                 self.parent.iter_mut().for_each(|parent| parent.answered |= parent.link == link)
+            }
+            Message::Housemates(ranks) => {
+                if let Some(neighbour) = self.neighbours.get_mut(&link) {
+                    neighbour.housemates = Some(ranks);
+                }
             }
             Message::Up(part) => self.gather(part),
             Message::Down(whole) => self.deliver(whole),
@@ -137,8 +152,10 @@ impl Monitor {
         }
     }
 
-    fn seat(&mut self, parents: Vec<Contact>) {
-        self.substitutes = parents.into();
+    fn seat(&mut self, seat: Seat) {
+        // Children may have attached already.
+        self.spread(&Message::Housemates(seat.housemates.clone()), None);
+        (self.substitutes, self.housemates) = (seat.parents.into(), Some(seat.housemates));
         self.attach();
         self.shared.post(|mail| mail.seated = true);
     }
@@ -150,7 +167,7 @@ impl Monitor {
             match self.board.dial(address, &Message::Attach(self.rank() as u32)) {
                 Ok(link) => {
                     self.add_neighbour(link, rank);
-                    self.parent = Some(Parent { link, rank, answered: false });
+                    self.parent = Some(Parent { link, rank, address, answered: false });
                     return;
                 }
                 Err(cause) if self.is_first_parent(rank) => {
@@ -162,7 +179,10 @@ impl Monitor {
     }
 
     fn add_neighbour(&mut self, link: LinkId, rank: u32) {
-        self.neighbours.insert(link, rank);
+        self.neighbours.insert(link, Neighbour { rank, housemates: None });
+        if let Some(ranks) = self.housemates.clone() {
+            self.board.send(link, &Message::Housemates(ranks));
+        }
         self.board.watch_host(link, (*self.shared.health.timeout.lock() / 2).min(LONGEST_SILENCE));
     }
 
@@ -172,22 +192,32 @@ impl Monitor {
 
     /// A link ended with no goodbye.
     fn lose(&mut self, link: LinkId, end: End) {
-        let Some(rank) = self.neighbours.remove(&link) else { return };
+        let Some(Neighbour { rank, housemates }) = self.neighbours.remove(&link) else { return };
         let parent = self.parent.take_if(|parent| parent.link == link);
-        // A substitute that hangs up before it answers was only on its way out.
-        if parent.as_ref().is_none_or(|parent| parent.answered || self.is_first_parent(rank)) {
-            self.fail(match end {
-                End::Silent => {
-                    format!("rank {rank} is lost: its host no longer answers rank {}", self.rank())
-                }
-                End::Closed | End::Stranger => {
-                    format!("rank {rank} died: its connection closed with no goodbye")
-                }
-            });
+        match (end, &parent) {
+            // A substitute that hangs up before it answers was only on its way out.
+            (_, Some(Parent { answered: false, .. })) if !self.is_first_parent(rank) => {}
+            (End::Silent, Some(Parent { answered: false, address, .. })) => {
+                self.fail(format!("rank {rank} cannot be reached at {address}"));
+            }
+            (End::Silent, _) => self.lose_host(&housemates.unwrap_or(format!("rank {rank}"))),
+            (End::Closed | End::Stranger, _) => {
+                self.fail(format!("rank {rank} died: its connection closed with no goodbye"));
+            }
         }
-        if parent.is_some() {
+        if let Some(parent) = parent {
+            if end == End::Silent {
+                self.substitutes.retain(|(_, address)| address.ip() != parent.address.ip());
+            }
             self.attach();
         }
+    }
+
+    fn lose_host(&self, ranks: &str) {
+        let text = format!("lost {ranks}: that host no longer answers rank {}", self.rank());
+        let error = Error::new(ErrorKind::Remote, text)
+            .with_help("check that the host is up, and the network between the two");
+        self.shared.health.fail_with(Failure::new(None, &error));
     }
 
     fn fail(&self, text: String) {
@@ -204,7 +234,7 @@ impl Monitor {
         {
             self.spread(&Message::Report(report.clone()), Some(link));
         }
-        if report.left && self.neighbours.get(&link) == Some(&report.rank) {
+        if report.left && self.neighbours.get(&link).is_some_and(|next| next.rank == report.rank) {
             self.neighbours.remove(&link);
             self.board.close(link);
             if self.parent.as_ref().is_some_and(|parent| parent.link == link) {

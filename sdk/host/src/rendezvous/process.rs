@@ -20,11 +20,17 @@ static SESSION_OWNER: AtomicU32 = AtomicU32::new(0);
 
 fn install_handlers() {
     static ONCE: Once = Once::new();
-    // SAFETY: both handlers are plain functions, and the first calls only what is async-signal-safe.
-    ONCE.call_once(|| unsafe {
-        libc::pthread_atfork(None, None, Some(after_fork_in_child));
-        libc::atexit(at_exit);
+    ONCE.call_once(|| {
+        // SAFETY: the handler is a plain function that calls only what is async-signal-safe.
+        unsafe { libc::pthread_atfork(None, None, Some(after_fork_in_child)) };
+        install_exit_handler();
     });
+}
+
+/// Handlers run last to first, and this one does nothing the second time.
+pub(super) fn install_exit_handler() {
+    // SAFETY: the handler is a plain function.
+    unsafe { libc::atexit(at_exit) };
 }
 
 /// A socket that a forked child lets go of.

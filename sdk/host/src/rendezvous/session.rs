@@ -11,20 +11,25 @@ use parking_lot::{Condvar, Mutex};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::link::{MAX_MESSAGE, Secret};
+use super::codec::MAX_MESSAGE;
+use super::link::Secret;
+use super::meeting::Answer;
 use super::message::{Hello, Message};
 use super::monitor::{Command, Monitor};
+use super::roster::Seating;
 use super::switchboard::{Listener, Switchboard, Waker};
-use super::{Gathered, MAX_WORLD_SIZE, UniqueId, address, meeting, process, spawn, tree};
+use super::{Gathered, MAX_WORLD_SIZE, UniqueId, address, meeting, process, spawn};
 use crate::health::{Health, Summary};
 use crate::routes::SCHEDULE_VERSION;
 use crate::{Config, Error, ErrorKind, Result};
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 
 /// Dropping it says goodbye to the other ranks.
 pub(crate) struct Session {
     shared: Arc<Shared>,
     secret: Secret,
-    address: SocketAddr,
+    pub(super) address: SocketAddr,
 }
 
 /// What the caller's threads, the monitor and the exit handler share.
@@ -146,13 +151,18 @@ impl Session {
         loop {
             let left = config.timeout.saturating_sub(started.elapsed());
             let knocked = meeting::knock(id, &hello, left.max(Duration::from_secs(1)));
-            // The meeting point closes once all are seated, so a failed knock may mean just that.
-            let wait = if knocked.is_ok() { pause.min(left) } else { Duration::ZERO };
-            if session.shared.take(wait, |mail| mail.seated.then_some(()))?.is_some() {
+            let wait = match knocked {
+                Ok(Answer::Heard(_)) => pause,
+                Ok(Answer::None) => (started.elapsed() / 4).clamp(SHORTEST_PAUSE, pause),
+                // The meeting point closes once all are seated, so a failed knock may mean just that.
+                Err(_) => Duration::ZERO,
+            };
+            if session.shared.take(wait.min(left), |mail| mail.seated.then_some(()))?.is_some() {
                 return Ok(session);
             }
             match (knocked, &missing) {
-                (Ok(named), _) => missing = named.or(missing),
+                (Ok(Answer::Heard(named)), _) => missing = named.or(missing),
+                (Ok(Answer::None), _) => {}
                 (Err(error), Some(ranks)) => {
                     return Err(error.context(format_args!("{ranks} of {world_size} never joined")));
                 }
@@ -172,6 +182,12 @@ impl Session {
                 ));
             }
         }
+    }
+
+    /// Puts the goodbye at exit before the exit handlers of a library that has started since, which
+    /// may wait for ranks that wait for this one.
+    pub(crate) fn say_goodbye_first(&self) {
+        process::install_exit_handler();
     }
 
     pub(crate) fn health(&self) -> &Arc<Health> {
@@ -241,8 +257,8 @@ impl Session {
         // A secret of its own keeps out a rank of another communicator that dials a reused port.
         let secret = blake3::keyed_hash(&self.secret, format!("{members:?}").as_bytes()).into();
         let session = Self::start(listener, secret, Health::new(rank, members.len(), config))?;
-        let parents = tree::parents(rank).into_iter().map(|other| (other as u32, members[other].2));
-        session.shared.command(Command::Seat(parents.collect()));
+        let seating = Seating::new(members.iter().map(|member| member.2).collect());
+        session.shared.command(Command::Seat(seating.seat(rank)));
         Ok(Some(session))
     }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
@@ -14,8 +15,12 @@ use super::message::Message;
 use super::process::NotInherited;
 use crate::{Error, Result};
 
-/// Links that have not yet sent a valid message: how many are kept, and for how long.
-const MAX_UNPROVEN: usize = 256;
+/// Connections that have not shown the secret: how many the process keeps, and how many a listener
+/// may keep even so. Beyond that the oldest goes.
+pub(super) const MAX_STRAYS: usize = 128;
+const STRAYS_PER_LISTENER: usize = 16;
+/// With this many that have sent no valid message, more callers wait in the kernel's queue.
+const MAX_UNPROVEN: usize = 2 * MAX_STRAYS;
 const PROOF_TIME: Duration = Duration::from_secs(60);
 const ACCEPTS_PER_TURN: usize = 16;
 
@@ -55,6 +60,24 @@ impl Waker {
     }
 }
 
+static STRAYS: AtomicUsize = AtomicUsize::new(0);
+
+/// Counts in [`STRAYS`] while it lives.
+struct Stray(());
+
+impl Stray {
+    fn new() -> Self {
+        STRAYS.fetch_add(1, Ordering::Relaxed);
+        Self(())
+    }
+}
+
+impl Drop for Stray {
+    fn drop(&mut self) {
+        STRAYS.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
 pub(super) type LinkId = u64;
 
 pub(super) struct Switchboard {
@@ -62,12 +85,14 @@ pub(super) struct Switchboard {
     listener: Option<Listener>,
     links: BTreeMap<LinkId, Link>,
     unproven: BTreeMap<LinkId, Instant>,
+    strays: BTreeMap<LinkId, Stray>,
     next_id: LinkId,
 }
 
 impl Switchboard {
     pub(super) fn new(secret: Secret, listener: Option<Listener>) -> Self {
-        Self { secret, listener, links: BTreeMap::new(), unproven: BTreeMap::new(), next_id: 0 }
+        let (links, unproven, strays) = Default::default();
+        Self { secret, listener, links, unproven, strays, next_id: 0 }
     }
 
     fn add(&mut self, link: Link) -> LinkId {
@@ -76,10 +101,14 @@ impl Switchboard {
         self.next_id
     }
 
+    /// It does not wait, so most failures come later, as the link's end.
     pub(super) fn dial(&mut self, address: SocketAddr, first: &Message) -> io::Result<LinkId> {
-        let mut link = Link::connect(address, self.secret)?;
+        Ok(self.open(Link::start_connecting(address, self.secret)?, first))
+    }
+
+    pub(super) fn open(&mut self, mut link: Link, first: &Message) -> LinkId {
         link.send(first);
-        Ok(self.add(link))
+        self.add(link)
     }
 
     pub(super) fn send(&mut self, id: LinkId, message: &Message) {
@@ -98,11 +127,13 @@ impl Switchboard {
     pub(super) fn close(&mut self, id: LinkId) {
         self.links.remove(&id);
         self.unproven.remove(&id);
+        self.strays.remove(&id);
     }
 
     /// Hands a link over to the caller.
     pub(super) fn release(&mut self, id: LinkId) -> Option<Link> {
         self.unproven.remove(&id);
+        self.strays.remove(&id);
         self.links.remove(&id)
     }
 
@@ -126,9 +157,9 @@ impl Switchboard {
         waker: Option<&Waker>,
     ) -> Vec<(LinkId, Result<Message, End>)> {
         let mut fds: Vec<PollFd<'_>> = self.links.values().map(Link::poll_fd).collect();
-        fds.extend(
-            self.listener.iter().map(|listener| PollFd::new(&*listener.socket, PollFlags::IN)),
-        );
+        let listener = self.listener.as_ref().filter(|_| self.unproven.len() < MAX_UNPROVEN);
+        fds.extend(listener.map(|listener| PollFd::new(&*listener.socket, PollFlags::IN)));
+        let is_listening = listener.is_some();
         fds.extend(waker.map(|waker| PollFd::new(&waker.0, PollFlags::IN)));
         // An interrupted poll is an empty turn.
         let _ = poll(&mut fds, Timespec::try_from(limit).ok().as_ref());
@@ -140,6 +171,9 @@ impl Switchboard {
             if let Err(end) = link.pump(|message| arrivals.push((id, Ok(message)))) {
                 arrivals.push((id, Err(end)));
             }
+            if link.is_opened() {
+                self.strays.remove(&id);
+            }
         }
         for (id, arrival) in &arrivals {
             match arrival {
@@ -147,14 +181,20 @@ impl Switchboard {
                 Err(_) => self.close(*id),
             }
         }
-        if self.listener.is_some() && ready.next() == Some(true) {
+        if is_listening && ready.next() == Some(true) {
             self.accept();
         }
         if let Some(waker) = waker.filter(|_| ready.next() == Some(true)) {
             let _ = rustix::io::read(&waker.0, &mut [0; 8]);
         }
         while let Some((&oldest, since)) = self.unproven.first_key_value()
-            && (self.unproven.len() > MAX_UNPROVEN || since.elapsed() > PROOF_TIME)
+            && since.elapsed() > PROOF_TIME
+        {
+            self.close(oldest);
+        }
+        while let Some((&oldest, _)) = self.strays.first_key_value()
+            && self.strays.len() > STRAYS_PER_LISTENER
+            && STRAYS.load(Ordering::Relaxed) > MAX_STRAYS
         {
             self.close(oldest);
         }
@@ -172,8 +212,10 @@ impl Switchboard {
                 Ok(link) => {
                     let id = self.add(link);
                     self.unproven.insert(id, Instant::now());
+                    self.strays.insert(id, Stray::new());
                 }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
                     tracing::warn!("accepting a connection from another rank: {error}");
                     // With no descriptor left the listener stays ready, and the loop would spin.

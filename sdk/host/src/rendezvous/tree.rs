@@ -2,8 +2,11 @@
 
 use std::ops::Range;
 
-/// Up to this many ranks besides rank 0 form a star, and no rank holds many more connections.
-const FAN_OUT: usize = 64;
+/// Up to this many ranks besides rank 0 form a star. It is small, since a process may hold dozens
+/// of communicators within its descriptors.
+const FAN_OUT: usize = 16;
+/// The last resort of every rank: while one of these runs, the tree stays whole.
+const LOWEST: usize = 64;
 
 pub(super) fn parent(rank: usize) -> Option<usize> {
     rank.checked_sub(1).map(|before| before / FAN_OUT)
@@ -16,12 +19,17 @@ pub(super) fn children(rank: usize, world_size: usize) -> Range<usize> {
 
 /// The parent of `rank`, then those that it turns to as each finishes. All are lower than `rank`,
 /// so no cycle can form.
+///
+/// The lowest child takes a parent's place, and the others attach to it. So connections do not
+/// pile up at the top.
 pub(super) fn parents(rank: usize) -> Vec<usize> {
-    let mut ranks: Vec<usize> =
-        std::iter::successors(parent(rank), |&above| parent(above)).collect();
-    let substitutes: Vec<usize> =
-        children(0, rank).filter(|other| !ranks.contains(other)).collect();
-    ranks.extend(substitutes);
+    let line = std::iter::successors(Some(rank), |&below| parent(below));
+    let above = line.filter_map(|below| Some((parent(below)?, below)));
+    let mut ranks: Vec<usize> = above
+        .flat_map(|(parent, below)| std::iter::once(parent).chain(children(parent, below)))
+        .collect();
+    let rest: Vec<usize> = (0..rank.min(LOWEST)).filter(|other| !ranks.contains(other)).collect();
+    ranks.extend(rest);
     ranks
 }
 
@@ -38,5 +46,16 @@ mod tests {
             assert!(children(parents(rank)[0], world_size).contains(&rank));
             assert!(parents(rank).iter().all(|&other| other < rank));
         }
+    }
+
+    #[test]
+    fn connections_do_not_pile_up_when_the_ranks_between_finish() {
+        let (world_size, finished) = (5000, 1..=300);
+        let mut attached = vec![0; world_size];
+        for rank in finished.end() + 1..world_size {
+            attached[parents(rank).into_iter().find(|rank| !finished.contains(rank)).unwrap()] += 1;
+        }
+        let most = attached.into_iter().max().unwrap();
+        assert!(most <= 20 * FAN_OUT, "{most}");
     }
 }

@@ -9,4 +9,5 @@ mod init;
 mod launchers;
 mod plugins;
 mod processes;
+mod secret;
 mod support;
