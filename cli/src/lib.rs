@@ -66,6 +66,7 @@ impl Command {
 pub fn run(arguments: impl IntoIterator<Item = std::ffi::OsString>) -> ExitCode {
     // The suite starts this executable again as its ranks: they branch off here, before parsing.
     cclkit_conformance::serve_if_rank();
+    cclkit_doctor::serve_if_trial();
 
     if let Some(status) = cclkit_bench::run_if_rank() {
         return status;

@@ -77,6 +77,21 @@ fn a_crash_in_open_is_reported_and_survived() {
 }
 
 #[test]
+fn a_probe_that_crashes_or_exits_is_reported_and_survived() {
+    for (body, fate) in [("abort();", "SIGABRT"), ("exit(0);", "exit status: 0")] {
+        assert_mentions(&examine(1, &Plugin::probing(body)).0, &["problem: ", "probe", fate]);
+    }
+}
+
+#[test]
+fn a_probe_that_hangs_is_given_up() {
+    let plugin = Plugin::probing("int pause(void); for (;;) pause();");
+    let mut command = cclkit(&["doctor"]);
+    command.env("CCLKIT_ADAPTOR", plugin.file()).env("CCLKIT_TIMEOUT", "1");
+    assert_mentions(&exits(1, &mut command), &["probe", "no answer within 1s"]);
+}
+
+#[test]
 fn ranks_that_could_not_be_tried_are_no_pass() {
     let (printed, _) = doctor(1, &["--adaptor", "sim", "--option", "max_ranks=1"]);
     assert_mentions(&printed, &["problem: "]);

@@ -44,3 +44,11 @@ fn a_name_that_two_plugins_share_is_available_from_neither() {
     let available = named(&entries, "acme").into_iter().map(|entry| &entry["available"]);
     assert_eq!(Vec::from_iter(available), [false, false]);
 }
+
+#[test]
+fn a_plugin_that_crashes_in_its_probe_hides_no_other() {
+    let (_, entries) = list(&[Plugin::probing("abort();").folder()]);
+    assert_eq!(named(&entries, "acme")[0]["available"], false);
+    assert_mentions(&named(&entries, "acme")[0]["reason"].to_string(), &["probe", "SIGABRT"]);
+    assert_eq!(named(&entries, "sim")[0]["available"], true);
+}

@@ -8,6 +8,7 @@ use serde::Serialize;
 use crate::advice::{Advice, advise};
 use crate::routes::{self, Routed};
 use crate::smoke::Smoke;
+use crate::trial;
 
 /// Opening a device can take seconds.
 const MOST_DEVICES_OPENED: usize = 16;
@@ -63,7 +64,7 @@ pub(crate) struct Problem {
 
 impl Diagnosis {
     /// Examines `adaptor`. The two ranks are the conformance suite's, so `main` must begin with
-    /// [`cclkit_conformance::serve_if_rank`].
+    /// [`cclkit_conformance::serve_if_rank`], and with [`serve_if_trial`](crate::serve_if_trial).
     pub fn of(adaptor: &Adaptor, options: &Options) -> Self {
         let (major, minor) = adaptor.abi_version();
         let mut found = Self {
@@ -90,6 +91,7 @@ impl Diagnosis {
     /// Stops at the first problem that the later steps would only repeat.
     fn examine(&mut self, adaptor: &Adaptor, options: &Options) -> Option<()> {
         let help = "install the vendor's library, or add its folder to LD_LIBRARY_PATH";
+        self.note(trial::survives(adaptor), help)?;
         self.library = Some(self.note(adaptor.probe(), help)?.into());
 
         let help = "check that the driver is loaded, and that this user may open the devices";

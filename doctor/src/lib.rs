@@ -7,9 +7,11 @@ mod listing;
 mod routes;
 mod smoke;
 mod text;
+mod trial;
 
 pub use diagnosis::Diagnosis;
 pub use listing::Listing;
+pub use trial::serve_if_trial;
 
 /// The version of both JSON forms. It rises only if a key changes its meaning.
 const FORMAT: u32 = 1;

@@ -6,6 +6,7 @@ use cclkit::{Adaptor, BrokenPlugin, Discovery, Error, Result};
 use serde::Serialize;
 
 use crate::text::columns;
+use crate::trial;
 
 /// Every adaptor that is bundled or in `CCLKIT_PLUGIN_PATH`, and whether it can run here.
 #[derive(Debug, Serialize)]
@@ -25,7 +26,8 @@ struct Entry {
 }
 
 impl Listing {
-    /// Loads each adaptor, and asks it for its library and its devices. It opens none.
+    /// Loads each adaptor, and asks it for its library and its devices. It opens none. `main` must
+    /// begin with [`serve_if_trial`](crate::serve_if_trial).
     pub fn gather() -> Result<Self> {
         let found = Discovery::scan()?;
         let loaded = found.adaptors.iter().map(Entry::loaded);
@@ -38,7 +40,8 @@ impl Entry {
     fn loaded(adaptor: &Adaptor) -> Self {
         // A name that two adaptors share chooses neither.
         let usable = Adaptor::find(adaptor.name())
-            .and_then(|_| adaptor.probe())
+            .and_then(|_| trial::survives(adaptor))
+            .and_then(|()| adaptor.probe())
             .and_then(|_| adaptor.device_index(0));
         Self {
             name: adaptor.name().to_owned(),
