@@ -9,7 +9,7 @@ use super::{Communicator, Inner, Lane, Parts, agreement};
 use crate::driver::CommHandle;
 use crate::health::{Summary, name_ranks};
 use crate::rendezvous::Session;
-use crate::routes::{Native, Routes};
+use crate::routes::{Native, Routes, Table};
 use crate::{Adaptor, Call, Config, Device, Error, ErrorKind, Launch, Open, Result, UniqueId};
 
 impl Communicator {
@@ -121,7 +121,8 @@ impl Communicator {
         let init = || health.record.in_turn(init).map_err(|error| health.fail(error));
         // Releasing it may wait for a rank whose second init failed.
         let mut handle = ManuallyDrop::new(init()?);
-        if Routes::need_twin(&agreed, world_size) {
+        let table = Table::new(&agreed, world_size);
+        if table.needs_twin(&agreed, world_size) {
             handle.twin = Some(Box::new(init()?));
         }
         let handle = Arc::new(ManuallyDrop::into_inner(handle));
@@ -134,7 +135,7 @@ impl Communicator {
             rank,
             world_size,
         };
-        let routes = Routes::new(native, config.strict).map_err(|error| health.fail(error));
+        let routes = Routes::new(native, table, config.strict).map_err(|error| health.fail(error));
         let routes = routes
             .and_then(|routes| session.exchange(Vec::new()).map(|_| routes))
             .inspect_err(|_| {

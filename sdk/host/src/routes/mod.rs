@@ -19,6 +19,7 @@ use std::fmt;
 use parking_lot::Mutex;
 
 pub(crate) use native::Native;
+pub(crate) use table::Table;
 
 use self::emulation::HostBuffers;
 use self::native::Traffic;
@@ -27,7 +28,6 @@ use self::schedule::{Schedule, no_route};
 use self::scratch::{Region, Scratch};
 use self::side_streams::SideStreams;
 use self::step::Step;
-use self::table::Table;
 use crate::{
     AllToAllV, Call, Capabilities, Collective, DType, Error, Feature, Memory, Op, Result, Stream,
     Transfer,
@@ -96,19 +96,8 @@ pub(crate) struct Routes {
 }
 
 impl Routes {
-    /// Whether derived collectives need a communicator of their own. A user's independent receive
-    /// may be waiting during one, and would take its message.
-    pub(crate) fn need_twin(agreed: &Capabilities, world_size: usize) -> bool {
-        if world_size == 1 || !agreed.has(Feature::IndependentTransfers) {
-            return false;
-        }
-        let table = Table::new(Planner { agreed, ranks: world_size });
-        Call::COLLECTIVES.iter().chain(&[Call::AllToAllV]).any(|&call| table.ever_lacks(call))
-    }
-
-    pub(crate) fn new(native: Native, strict: bool) -> Result<Self> {
+    pub(crate) fn new(native: Native, table: Table, strict: bool) -> Result<Self> {
         let (agreed, ranks) = (&native.agreed, native.world_size);
-        let table = Table::new(Planner { agreed, ranks });
         let mut scratch = Scratch::new(ranks, agreed.alignment());
         let memory = native.device.alloc(table.scratch_bytes(&scratch, agreed.alignment()));
         let memory = memory.map_err(|error| error.context("scratch for derived calls"))?;

@@ -3,7 +3,7 @@
 use super::Route;
 use super::plan::{Plan, Planner};
 use super::scratch::{Region, Scratch};
-use crate::{Call, DType, Op};
+use crate::{Call, Capabilities, DType, Feature, Op};
 
 #[derive(Clone, Copy)]
 pub(super) struct Entry {
@@ -12,10 +12,11 @@ pub(super) struct Entry {
     pub(super) is_direct: bool,
 }
 
-pub(super) struct Table(Box<[[[Entry; Op::ALL.len()]; DType::ALL.len()]; Call::ALL.len()]>);
+pub(crate) struct Table(Box<[[[Entry; Op::ALL.len()]; DType::ALL.len()]; Call::ALL.len()]>);
 
 impl Table {
-    pub(super) fn new(planner: Planner<'_>) -> Self {
+    pub(crate) fn new(agreed: &Capabilities, ranks: usize) -> Self {
+        let planner = Planner { agreed, ranks };
         let entry = |call: Call, dtype: DType, op| {
             // The two ends of a message may count it in different dtypes, and must cut it alike.
             let met = if Call::COLLECTIVES.contains(&call) { dtype.size() } else { 1 };
@@ -33,6 +34,14 @@ impl Table {
     #[inline]
     pub(super) fn get(&self, call: Call, dtype: DType, op: Op) -> Entry {
         self.0[call as usize][dtype as usize][op as usize]
+    }
+
+    /// Whether derived collectives need a communicator of their own. A user's independent receive
+    /// may be waiting during one, and would take its message.
+    pub(crate) fn needs_twin(&self, agreed: &Capabilities, ranks: usize) -> bool {
+        ranks > 1
+            && agreed.has(Feature::IndependentTransfers)
+            && Call::COLLECTIVES.iter().chain(&[Call::AllToAllV]).any(|&call| self.ever_lacks(call))
     }
 
     /// Whether `call` is derived or emulated for anything.
