@@ -1,4 +1,4 @@
-use cclkit::{Direction, Op, Reduction};
+use cclkit::{Communicator, Direction, Op, Reduction, Stream};
 
 use crate::support::*;
 
@@ -55,7 +55,7 @@ fn each_safe_collective_gives_its_values_in_and_out_of_place() {
 fn one_thread_drives_three_ranks() {
     for adaptor in BOTH {
         let comms = world(adaptor, 3, &patient());
-        let start = |comm: &cclkit::Communicator| {
+        let start = |comm: &Communicator| {
             comm.spawn(|comm, stream| {
                 let mut values = stream.upload(&[comm.rank() as f32 + 1.0; 1000])?;
                 comm.all_reduce(&mut values, Op::Sum, stream)?;
@@ -101,6 +101,41 @@ fn a_plain_call_comes_after_the_spawned_ones() {
             (first.unwrap().wait().unwrap(), stream.download(&values).unwrap()),
             (vec![2], vec![20])
         );
+    });
+}
+
+#[test]
+fn spawned_batches_and_transfers_to_one_peer_keep_their_order() {
+    type Job = Box<dyn FnOnce(&Communicator, &Stream) -> cclkit::Result<()> + Send>;
+    // Each message would be overtaken by the next, if nothing ordered them.
+    let message = |value: u64, in_batch: bool| -> Job {
+        Box::new(move |comm, stream| {
+            std::thread::sleep(std::time::Duration::from_millis(100 * (4 - value)));
+            let values = stream.upload(&[value])?;
+            match in_batch {
+                true => comm.batch(&[(&values, 1)], &mut [], stream),
+                false => comm.send(&values, 1, stream),
+            }
+        })
+    };
+    on_each(&world(SHM, 2, &patient()), |comm, stream| {
+        assert!(comm.transfers_are_independent());
+        if comm.rank() == 0 {
+            let requests = [
+                comm.spawn_transfer(Direction::Send, 1, message(0, false)),
+                comm.spawn(message(1, true)),
+                comm.spawn_batch(&[(Direction::Send, 1)], message(2, true)),
+                comm.spawn_transfer(Direction::Send, 1, message(3, false)),
+            ];
+            message(4, false)(comm, stream).unwrap();
+            return requests.into_iter().for_each(|request| request.unwrap().wait().unwrap());
+        }
+        let mut values = stream.zeros::<u64>(1).unwrap();
+        let receive = |_| {
+            comm.recv(&mut values, 0, stream).unwrap();
+            stream.download(&values).unwrap()[0]
+        };
+        assert_eq!([(); 5].map(receive), [0, 1, 2, 3, 4]);
     });
 }
 
