@@ -14,14 +14,25 @@ use super::{CaseReport, Status, WaiverUse};
 
 const MOST_BYTES: u64 = 1 << 20;
 
+/// The version of the file's form, and that of a file which states none.
+const FORMAT: u32 = 1;
+
 const HELP: &str = "each waiver is three lines, and may add rule = \"R7\":
     [[waiver]]
     pattern = \"all_reduce/f64/*\"
     reason = \"why it is accepted\"";
 
+/// What a file of any format has.
+#[derive(Deserialize)]
+struct Versioned {
+    format: Option<Spanned<u32>>,
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Document {
+    #[serde(rename = "format")]
+    _format: Option<u32>,
     #[serde(default, alias = "waivers")]
     waiver: Vec<Entry>,
 }
@@ -88,8 +99,14 @@ impl Waivers {
     }
 
     fn parse(text: &str) -> Result<Self, Mistake> {
-        let document: Document = toml::from_str(text)
-            .map_err(|cause| (cause.span().unwrap_or_default(), cause.message().to_owned()))?;
+        let mistake =
+            |cause: toml::de::Error| (cause.span().unwrap_or_default(), cause.message().to_owned());
+        let Versioned { format } = toml::from_str(text).map_err(mistake)?;
+        if let Some(format) = format.filter(|format| *format.get_ref() != FORMAT) {
+            let what = format!("the file has format {format}, and this cclkit reads {FORMAT}");
+            return Err((format.span(), what));
+        }
+        let document: Document = toml::from_str(text).map_err(mistake)?;
         let waiver = |Entry { pattern, reason, rule }: Entry| {
             let glob = GlobBuilder::new(filled(&pattern, "pattern")?.trim_end_matches('/'))
                 .case_insensitive(true)

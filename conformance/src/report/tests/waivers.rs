@@ -40,6 +40,13 @@ fn a_file_reads_the_same_however_it_is_saved() {
 }
 
 #[test]
+fn a_file_of_another_format_is_refused_for_that_and_not_for_its_keys() {
+    assert!(read(format!("format = 1\n{CLEAN}")).is_ok());
+    let error = read(format!("format = 2\n{CLEAN}until = 3")).unwrap_err().to_string();
+    assert!(error.contains("line 1: the file has format 2, and this cclkit reads 1"), "{error}");
+}
+
+#[test]
 fn a_run_whose_failures_are_all_waived_passes() {
     assert!(run(&read(CLEAN.replace("f64/", "")).unwrap()).passed());
 }
