@@ -171,4 +171,37 @@ proptest! {
             Err(error) => prop_assert!(kept > 0 && error.to_string().contains("altered")),
         }
     }
+
+    /// Bytes go in and out, so that lengths and counts no longer fit what follows them.
+    #[test]
+    fn any_content_that_is_read_can_be_compared_with_and_reported(
+        splices in prop::collection::vec(any::<(prop::sample::Index, u8, Vec<u8>)>(), 1..3),
+        room in 0..12usize,
+    ) {
+        let mut body = postcard::to_stdvec(&sample().body).unwrap();
+        for (at, removed, put) in splices {
+            let start = at.index(body.len());
+            let end = (start + usize::from(removed % 3)).min(body.len());
+            body.splice(start..end, put.into_iter().take(room / 3));
+        }
+        let Ok(read) = decode(&seal(&body)) else { return Ok(()) };
+        let recording = Recording { body: Box::new(read), path: None };
+        let (mut comparison, mut report) = (Comparison::new(&recording), empty_report());
+        for (id, evidence) in [("a", EXACT), ("b", ROUNDED), ("c", OTHER)] {
+            let mut case = CaseReport::new(id, "R4", Status::Passed);
+            comparison.add(&mut case, Some(&evidence));
+            report.push(case);
+        }
+        comparison.finish(&mut report);
+        prop_assert!(report.passed(), "a recording changed the oracle's verdict");
+        prop_assert_eq!(report.reference.compared + report.reference.lacking, 3);
+        prop_assert!(!report.to_string().contains(|c: char| c.is_control() && c != '\n'));
+        prop_assert!(serde_json::to_string(&report).is_ok());
+    }
+
+    #[test]
+    fn any_bytes_after_the_first_line_are_refused(rest: Vec<u8>) {
+        let refusal = refusal(&[b"cclkit recording 1\n", &rest[..]].concat());
+        prop_assert!(refusal.contains("cut short") || refusal.contains("altered"), "{refusal}");
+    }
 }
