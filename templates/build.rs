@@ -1,5 +1,8 @@
 //! Packs a copy of the workspace for `cclkit new` to write out: the crates that a vendor's project
 //! depends on, and the command, so that the project's CI can build the same one.
+//!
+//! Built from its package, this crate has no workspace around it and packs nothing. Projects then
+//! take the SDK from the registry that the package came from.
 
 use std::collections::BTreeSet;
 use std::error::Error;
@@ -21,12 +24,23 @@ const LEFT_OUT_FOLDERS: &[&str] = &["tests", "examples", "benches", "target"];
 const LEFT_OUT_KEYS: &[&str] = &["dev-dependencies", "test", "example", "bench"];
 
 fn main() -> Result<()> {
-    env::set_current_dir("..")?;
     let mut pack = Pack { out: env::var("OUT_DIR")?.into(), table: String::new() };
-    let mut root = read_manifest(Path::new("Cargo.toml"))?;
+    // A link to the workspace's manifest, of which a package holds a copy.
+    let root = read_manifest(Path::new("workspace.toml"))?;
+    let declared = root["workspace"]["dependencies"].as_table().into_iter().flatten();
+    let names = Vec::from_iter(declared.filter_map(|(name, how)| how.get("path").and(Some(name))));
+    fs::write(pack.out.join("crates.rs"), format!("&{names:?}"))?;
 
+    if Path::new("../sdk/adaptor/Cargo.toml").exists() {
+        env::set_current_dir("..")?;
+        pack_workspace(&mut pack, root)?;
+    }
+    Ok(fs::write(pack.out.join("files.rs"), format!("&[{}]", pack.table))?)
+}
+
+fn pack_workspace(pack: &mut Pack, mut root: Table) -> Result<()> {
     let mut wanted: Vec<String> = CRATES.iter().map(|&folder| folder.to_owned()).collect();
-    let (mut members, mut names) = (BTreeSet::new(), Vec::new());
+    let mut members = BTreeSet::new();
     while let Some(folder) = wanted.pop() {
         if !members.insert(folder.clone()) {
             continue;
@@ -35,21 +49,13 @@ fn main() -> Result<()> {
         let mut manifest = read_manifest(&path)?;
         manifest.retain(|key, _| !LEFT_OUT_KEYS.contains(&key));
         wanted.extend(local_dependencies(&manifest, &root["workspace"]["dependencies"]));
-        names.extend(manifest["package"]["name"].as_str().map(str::to_owned));
         pack.add_manifest(&path, &manifest)?;
         pack.add_sources(&folder)?;
     }
     root["workspace"]["members"] = Vec::from_iter(members).into();
     pack.add_manifest(Path::new("Cargo.toml"), &root)?;
     pack.add_sources("docs")?;
-    for path in FILES.iter().map(Path::new) {
-        pack.add(path, path)?;
-    }
-
-    let Pack { out, table } = pack;
-    fs::write(out.join("files.rs"), format!("&[{table}]"))?;
-    fs::write(out.join("crates.rs"), format!("&{names:?}"))?;
-    Ok(())
+    FILES.iter().map(Path::new).try_for_each(|path| pack.add(path, path))
 }
 
 fn watch(path: &Path) -> Result<()> {
@@ -103,7 +109,7 @@ impl Pack {
         {
             let entry = entry?;
             watch(entry.path())?;
-            if entry.file_type().is_file() {
+            if entry.path().is_file() {
                 self.add(entry.path(), entry.path())?;
             }
         }

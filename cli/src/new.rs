@@ -28,7 +28,8 @@ pub(crate) struct Args {
     #[arg(long, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
     out: Option<PathBuf>,
 
-    /// A checkout or a repository of cclkit to depend on [default: a copy in the project]
+    /// A checkout or a repository of cclkit to depend on [default: a copy in the project, or the
+    /// registry if this command came from there]
     #[arg(long, value_name = "PATH|GIT_URL", value_hint = clap::ValueHint::DirPath)]
     sdk: Option<String>,
 }
@@ -38,7 +39,7 @@ impl Args {
         let project = Project {
             name: self.name.parse()?,
             template: self.template.parse()?,
-            sdk: self.sdk.map_or(Ok(Sdk::Embedded), |sdk| sdk.parse())?,
+            sdk: self.sdk.map_or(Ok(Sdk::default()), |sdk| sdk.parse())?,
         };
         let folder = self.out.unwrap_or_else(|| project.name.as_typed().into());
         project.write(&folder)?;

@@ -4,7 +4,7 @@
 //! use cclkit_templates::{Project, Sdk, Template};
 //!
 //! let folder = tempfile::tempdir()?;
-//! let project = Project { name: "Acme-NPU".parse()?, template: Template::C, sdk: Sdk::Embedded };
+//! let project = Project { name: "Acme-NPU".parse()?, template: Template::C, sdk: Sdk::default() };
 //! project.write(folder.path())?;
 //! assert!(folder.path().join("Makefile").exists());
 //! # Ok::<(), Box<dyn std::error::Error>>(())

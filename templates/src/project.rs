@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::path::Path;
 
-use cclkit_adaptor::Result;
+use cclkit_adaptor::{Error, Result};
 
 use crate::sdk::toml_string;
 use crate::write::{File, create_all};
@@ -30,7 +30,14 @@ impl Project {
             contents: Cow::Owned(self.fill(text, &sdk).into_bytes()),
         };
         let mut files: Vec<File> = self.template.files().into_iter().map(fill).collect();
-        if sdk == Sdk::Embedded {
+        if sdk == Sdk::Registry && !self.template.uses_cargo() {
+            let (path, contents) = embedded::HEADER;
+            files.push(File { path: sdk.folder().join(path), contents: contents.into() });
+        } else if sdk == Sdk::Embedded {
+            if embedded::FILES.is_empty() {
+                return Err(Error::unavailable("a build from a package holds no copy of the SDK")
+                    .with_help("take it from the registry, a checkout or a repository"));
+            }
             for &(path, contents) in embedded::FILES {
                 files.push(File { path: sdk.folder().join(path), contents: contents.into() });
                 // The project starts from the versions that this SDK was tested with.

@@ -9,6 +9,7 @@ use crate::embedded;
 
 /// Where a project gets the SDK.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Sdk {
     /// From the copy in this program, which is written into the project.
     Embedded,
@@ -16,6 +17,17 @@ pub enum Sdk {
     Path(PathBuf),
     /// From a repository's URL.
     Git(String),
+    /// From Cargo's registry, at this program's version. A project in C gets a copy of the header.
+    Registry,
+}
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// The source that this program was built from: its copy, or the registry if it came from there.
+impl Default for Sdk {
+    fn default() -> Self {
+        if embedded::FILES.is_empty() { Self::Registry } else { Self::Embedded }
+    }
 }
 
 /// Reads a git URL, or the path of a checkout, which must exist.
@@ -67,7 +79,7 @@ impl Sdk {
     pub(crate) fn folder(&self) -> &Path {
         match self {
             Self::Path(path) => path,
-            Self::Embedded | Self::Git(_) => Path::new(embedded::FOLDER),
+            Self::Embedded | Self::Git(_) | Self::Registry => Path::new(embedded::FOLDER),
         }
     }
 
@@ -75,6 +87,7 @@ impl Sdk {
     pub(crate) fn dependency(&self, subfolder: &str) -> String {
         match self {
             Self::Git(url) => format!("{{ git = {} }}", toml::Value::from(url.as_str())),
+            Self::Registry => format!("{VERSION:?}"),
             _ => format!("{{ path = {} }}", toml_string(&self.folder().join(subfolder))),
         }
     }
@@ -83,6 +96,7 @@ impl Sdk {
     pub(crate) fn install_command(&self) -> String {
         let source = match self {
             Self::Git(url) => format!("--git {}", shell_word(url)),
+            Self::Registry => format!("cclkit-cli@{VERSION}"),
             _ => format!("--path {}", shell_word(&self.folder().join("cli").to_string_lossy())),
         };
         format!("cargo install --locked {source}")
@@ -108,14 +122,14 @@ impl Sdk {
     pub(crate) fn description(&self) -> String {
         match self {
             Self::Embedded => format!(
-                "`{}/` is a copy of cclkit {}: commit it with the rest.",
-                embedded::FOLDER,
-                env!("CARGO_PKG_VERSION")
+                "`{}/` is a copy of cclkit {VERSION}: commit it with the rest.",
+                embedded::FOLDER
             ),
             Self::Path(path) => {
                 format!("cclkit comes from `{}`, where CI needs it too.", path.display())
             }
             Self::Git(url) => format!("cclkit comes from <{url}>."),
+            Self::Registry => format!("cclkit {VERSION} comes from Cargo's registry."),
         }
     }
 }

@@ -156,6 +156,18 @@ fn an_sdk_inside_the_project_is_named_by_a_relative_path() {
 }
 
 #[test]
+fn a_project_on_the_registry_names_this_version_and_one_in_c_has_its_header() {
+    let rust = written(Template::NcclLike, Sdk::Registry);
+    let dependencies = &manifest(rust.path())["dependencies"];
+    assert_eq!(dependencies["cclkit-nccl-like"], env!("CARGO_PKG_VERSION").into());
+    assert!(!rust.path().join("cclkit-sdk").exists());
+
+    let c = written(Template::C, Sdk::Registry);
+    succeeds(Command::new("make").arg("CFLAGS=-O0").current_dir(c.path()));
+    assert!(c.path().join("libcclkit_acme_npu.so").exists());
+}
+
+#[test]
 fn the_embedded_sdk_is_a_whole_workspace() {
     let folder = written(Template::Rust, Sdk::Embedded);
     let sdk = folder.path().join("cclkit-sdk");
@@ -163,6 +175,7 @@ fn the_embedded_sdk_is_a_whole_workspace() {
     let crates = succeeds(Command::new(env!("CARGO")).args(metadata).current_dir(&sdk));
     assert!(crates.contains("\"cclkit-conformance\"") && crates.contains("\"cclkit-cli\""));
 
+    assert!(sdk.join("templates/workspace.toml").is_file());
     let sources = files_in(&sdk).into_iter().filter(|path| path.extension() == Some("rs".as_ref()));
     for source in sources {
         let text = fs::read_to_string(&source).unwrap();

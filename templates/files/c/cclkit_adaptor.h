@@ -1,0 +1,1 @@
+../../../sdk/adaptor/include/cclkit_adaptor.h
