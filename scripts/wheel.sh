@@ -7,9 +7,11 @@ unset PYTHONDONTWRITEBYTECODE
 export PYTHONPYCACHEPREFIX=$cache/bytecode
 wheels=$built/wheel
 
+# Any arguments are for maturin.
+# shellcheck disable=SC2120
 build_wheel() {
     rm -rf "$wheels"
-    MATURIN_PEP517_ARGS="--profile $profile" uv build -q --wheel --python python3 --out-dir "$wheels" .
+    MATURIN_PEP517_ARGS="--profile $profile $*" uv build -q --wheel --python python3 --out-dir "$wheels" .
 }
 
 # Prints the folder of a new environment that holds the wheel, and sees the packages of
