@@ -1,0 +1,54 @@
+//! What a release promises to every later one, held to the pins in `promises/`.
+
+mod abi;
+#[path = "../common/mod.rs"]
+mod common;
+mod formats;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tempfile::TempDir;
+
+const MEND: &str = "mend the change; or, only until the release, run scripts/promises --refresh";
+
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+fn pin(name: &str) -> PathBuf {
+    root().join("promises").join(name)
+}
+
+/// A folder that holds `promises/plugin.c`, built with these flags, as `libcclkit_frozen.so`.
+fn frozen_plugin(flags: &[&str]) -> TempDir {
+    let (folder, mut cc) = (tempfile::tempdir().unwrap(), Command::new("cc"));
+    cc.args(["-std=gnu11", "-shared", "-fPIC", "-o", "libcclkit_frozen.so"]).args(flags);
+    common::exits(0, cc.arg("-I").args([pin("include"), pin("plugin.c")]).current_dir(&folder));
+    folder
+}
+
+/// The command, in the folder of a frozen plugin, which it finds by name.
+fn beside(plugin: &TempDir, arguments: &str) -> Command {
+    let mut command = common::cclkit(&Vec::from_iter(arguments.split_whitespace()));
+    command.current_dir(plugin).env("CCLKIT_PLUGIN_PATH", plugin.path());
+    command
+}
+
+#[test]
+#[ignore = "scripts/promises --refresh runs it"]
+fn refresh() {
+    assert!(std::env::var_os("REFRESH_PINS").is_some(), "run scripts/promises --refresh");
+    abi::refresh();
+    formats::refresh();
+}
+
+#[test]
+fn every_pinned_format_is_one_that_a_test_reads() {
+    let files = fs::read_dir(pin("formats")).unwrap().map(|entry| entry.unwrap().file_name());
+    for file in files.map(|name| name.into_string().unwrap()) {
+        let is_report = formats::REPORTS.iter().any(|(name, ..)| *name == file);
+        assert!(is_report || [formats::RECORDING, formats::WAIVERS].contains(&&*file), "{file}");
+    }
+}
