@@ -41,10 +41,10 @@ worded! {
         NoSuchDevice = "fault/no-such-device",
         OtherDevice = "lifecycle/other-device",
         StaleEnvironment = "lifecycle/stale-environment",
-        CutShort = "fault/cut-short",
         KilledPeer = "fault/killed-peer",
         Abort = "fault/abort",
         AbortBeside = "fault/abort-beside-another",
+        CutShort = "fault/cut-short",
         Program = "program/random",
         ManyCalls = "order/many-calls",
     }
