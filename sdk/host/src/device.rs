@@ -119,9 +119,9 @@ impl Device {
     }
 
     /// Held around each communicator call into the adaptor.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn one_call(&self) -> Option<MutexGuard<'_, ()>> {
-        self.0.one_call.as_ref().map(Mutex::lock)
+        Some(self.0.one_call.as_ref()?.lock())
     }
 }
 

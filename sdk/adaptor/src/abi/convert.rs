@@ -51,14 +51,22 @@ impl From<&Collective> for cclkit_collective {
     }
 }
 
+/// Reads a field by a load of its own. The host has just stored it, and a wider load that spans two
+/// such stores stalls for as long as the rest of the call takes.
+#[inline]
+fn alone<T: Copy>(field: &T) -> T {
+    // SAFETY: it is a reference.
+    unsafe { std::ptr::read_volatile(field) }
+}
+
 impl cclkit_collective {
     #[inline]
     pub(crate) fn read(&self) -> Result<Collective> {
         Ok(Collective {
             call: Call::from_code(self.call)?,
             send: self.send,
-            recv: self.recv,
-            count: self.count,
+            recv: alone(&self.recv),
+            count: alone(&self.count),
             dtype: DType::from_code(self.dtype)?,
             op: Op::from_code(self.op)?,
             factor: Scalar::from_bits(self.factor),

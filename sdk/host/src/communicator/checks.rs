@@ -6,22 +6,26 @@ use std::ops::Range;
 use crate::{AllToAllV, Call, Collective, DType, Direction, Error, Op, Result, Scalar, Transfer};
 
 /// Keeps the formatting out of the path that succeeds.
-#[cold]
-#[inline(never)]
+#[inline(always)]
 fn refuse<T>(text: impl FnOnce() -> String) -> Result<T> {
-    Err(Error::invalid_argument(text()))
+    #[cold]
+    #[inline(never)]
+    fn error(text: impl FnOnce() -> String) -> Error {
+        Error::invalid_argument(text())
+    }
+    Err(error(text))
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn rank_in_range(role: &str, rank: usize, world_size: usize) -> Result<()> {
     if rank >= world_size {
-        return refuse(|| format!("{role} {rank} is out of range for {world_size} ranks"));
+        return refuse(move || format!("{role} {rank} is out of range for {world_size} ranks"));
     }
     Ok(())
 }
 
 /// The addresses of `blocks` × `count` elements.
-#[inline]
+#[inline(always)]
 fn span(
     role: &str,
     start: *const c_void,
@@ -29,19 +33,20 @@ fn span(
     count: usize,
     dtype: DType,
 ) -> Result<Range<usize>> {
-    let bytes = blocks.saturating_mul(count).saturating_mul(dtype.size());
-    if bytes == 0 {
+    let (elements, start) = (blocks.saturating_mul(count), start.addr());
+    if elements == 0 {
         return Ok(0..0);
     }
-    let start = start.addr();
-    let Some(end) = start.checked_add(bytes).filter(|_| bytes <= isize::MAX as usize) else {
-        return refuse(|| format!("a count of {count} is more than any {role} buffer holds"));
-    };
+    // No address space comes near this, and below it the product cannot overflow.
+    let end = start.wrapping_add(elements.wrapping_mul(dtype.size()));
+    if elements >= 1 << 60 || end < start {
+        return refuse(move || format!("a count of {count} is more than any {role} buffer holds"));
+    }
     if start == 0 {
-        return refuse(|| format!("the {role} buffer is null"));
+        return refuse(move || format!("the {role} buffer is null"));
     }
     if start & (dtype.size() - 1) != 0 {
-        return refuse(|| {
+        return refuse(move || {
             format!("the {role} buffer, at {start:#x}, is not aligned to its {dtype} elements")
         });
     }
@@ -53,11 +58,16 @@ fn overlap(one: &Range<usize>, other: &Range<usize>) -> bool {
     one.start < other.end && other.start < one.end
 }
 
+#[cold]
+pub(super) fn no_collective() -> Error {
+    Error::invalid_argument("this call has a method of its own, and takes no Collective")
+}
+
 /// The call as an adaptor may see it: with its unused fields cleared.
-#[inline]
+#[inline(always)]
 pub(crate) fn collective(call: &Collective, rank: usize, world_size: usize) -> Result<Collective> {
     if call.call > Call::Scatter || call.call == Call::AllToAllV {
-        return refuse(|| "this call has a method of its own, and takes no Collective".into());
+        return Err(no_collective());
     }
     let mut clean = *call;
     if !call.call.reduces() {

@@ -26,7 +26,7 @@ impl Drop for Turn<'_> {
 
 impl Lane {
     /// Waits for the calls before this one, those that were spawned too.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_turn(&self, comm: &Communicator) -> Result<Turn<'_>> {
         self.worker.wait_until_idle(&comm.0.health)?;
         let turn = Turn(self.last.lock());
@@ -35,7 +35,7 @@ impl Lane {
     }
 
     /// As [`take_turn`](Self::take_turn), and orders `stream` after the last call's.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_turn_on(&self, comm: &Communicator, stream: &Stream) -> Result<Turn<'_>> {
         let mut turn = self.take_turn(comm)?;
         stream.check()?;

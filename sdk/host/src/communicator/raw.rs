@@ -1,10 +1,15 @@
 //! Calls on raw pointers. Every call, the safe API's too, passes through here.
+//!
+//! All that a native collective runs is inlined into one function. A struct that is passed on is
+//! written field by field and read back in wider loads, which stall for longer than the checks take.
 
 use std::collections::BTreeSet;
 
+use tracing::level_filters::LevelFilter;
+
 use super::{Communicator, agreement, checks};
 use crate::health::Summary;
-use crate::{AllToAllV, Call, Collective, DType, Error, Op, Result, Stream, Transfer};
+use crate::{AllToAllV, Call, Collective, DType, Error, Op, Result, Route, Stream, Transfer};
 
 /// The calls of a [`Communicator`] for bridges, which bring their own pointers and streams.
 ///
@@ -39,14 +44,22 @@ impl Communicator {
     }
 
     /// Refuses a call that has no route.
-    #[inline]
+    #[inline(always)]
     fn log_route(&self, call: Call, dtype: DType, op: Op) -> Result<()> {
         let route = self.parts().routes.route(call, dtype, op)?;
-        tracing::debug!(rank = self.0.rank, comm = self.0.config.name, %dtype, op = call.reduces().then(|| op.name()), %route, "{call}");
+        if LevelFilter::current() >= LevelFilter::DEBUG {
+            self.log(call, dtype, op, route);
+        }
         Ok(())
     }
 
-    #[inline]
+    #[cold]
+    #[inline(never)]
+    fn log(&self, call: Call, dtype: DType, op: Op, route: Route) {
+        tracing::debug!(rank = self.0.rank, comm = self.0.config.name, %dtype, op = call.reduces().then(|| op.name()), %route, "{call}");
+    }
+
+    #[inline(always)]
     fn in_turn(
         &self,
         call: Call,
@@ -80,9 +93,28 @@ impl Raw<'_> {
     ///
     /// # Safety
     /// As [`Raw`](Raw#safety-of-calls) says.
+    #[inline]
     pub unsafe fn collective(self, call: &Collective, stream: &Stream) -> Result<()> {
-        let (comm, parts) = (self.0, self.0.parts());
-        let call = checks::collective(call, comm.0.rank, comm.0.world_size)
+        let compiled = match call.call {
+            Call::AllReduce => Self::of_kind::<{ Call::AllReduce as usize }>,
+            Call::Reduce => Self::of_kind::<{ Call::Reduce as usize }>,
+            Call::Broadcast => Self::of_kind::<{ Call::Broadcast as usize }>,
+            Call::AllGather => Self::of_kind::<{ Call::AllGather as usize }>,
+            Call::ReduceScatter => Self::of_kind::<{ Call::ReduceScatter as usize }>,
+            Call::AllToAll => Self::of_kind::<{ Call::AllToAll as usize }>,
+            Call::Gather => Self::of_kind::<{ Call::Gather as usize }>,
+            Call::Scatter => Self::of_kind::<{ Call::Scatter as usize }>,
+            other => return Err(refused(other, checks::no_collective())),
+        };
+        // SAFETY: the caller's promise.
+        unsafe { compiled(self, call, stream) }
+    }
+
+    /// Compiled once per kind of call, which settles most of the checks' branches.
+    unsafe fn of_kind<const KIND: usize>(self, call: &Collective, stream: &Stream) -> Result<()> {
+        let (comm, parts, mut call) = (self.0, self.0.parts(), *call);
+        call.call = Call::ALL[KIND];
+        let call = checks::collective(&call, comm.0.rank, comm.0.world_size)
             .map_err(|error| refused(call.call, error))?;
         comm.log_route(call.call, call.dtype, call.op)?;
         let _turn = parts.main.take_turn_on(comm, stream)?;
@@ -93,9 +125,12 @@ impl Raw<'_> {
             return Ok(());
         }
         // SAFETY: the caller's promise, the checks and the turn.
-        comm.in_turn(call.call, Summary::of(&call), || unsafe {
-            parts.routes.collective(&call, stream)
-        })
+        comm.in_turn(
+            call.call,
+            Summary::of(&call),
+            #[inline(always)]
+            || unsafe { parts.routes.collective(&call, stream) },
+        )
     }
 
     /// An all-to-all whose blocks differ in size. What one rank sends, the other must expect.

@@ -52,7 +52,7 @@ impl CommHandle {
         device.own(device.slots.0.destroy_comm, create).map(|own| Self { own, twin: None })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn collective(&self, call: &Collective, stream: &StreamHandle) -> Result<()> {
         let Owned { device, raw, .. } = &self.own;
         let slots = &device.slots.0;

@@ -20,24 +20,24 @@ struct Reported {
     help: Option<String>,
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn checked(call: impl FnOnce(*mut cclkit_error) -> cclkit_status) -> Result<()> {
     let mut sink =
         ErrorSink { raw: cclkit_error { size: size_of::<cclkit_error>(), report }, reported: None };
     match call((&raw mut sink).cast()) {
         CCLKIT_OK => Ok(()),
-        status => Err(to_error(status, sink.reported.map(|reported| *reported))),
+        status => Err(to_error(status, sink.reported)),
     }
 }
 
 #[cold]
-fn to_error(status: cclkit_status, reported: Option<Reported>) -> Error {
+fn to_error(status: cclkit_status, reported: Option<Box<Reported>>) -> Error {
     // A newer plugin may know more kinds, and one in C may return its library's own code.
     let (kind, code) = match ErrorKind::from_code(status) {
         Ok(kind) => (kind, 0),
         Err(_) => (ErrorKind::Vendor, i64::from(status.cast_signed())),
     };
-    let Some(Reported { vendor_code, text, help }) = reported else {
+    let Some(Reported { vendor_code, text, help }) = reported.map(|boxed| *boxed) else {
         return Error::new(kind, format!("the adaptor failed ({kind}) and gave no text"))
             .with_vendor_code(code);
     };

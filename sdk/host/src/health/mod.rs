@@ -68,6 +68,13 @@ impl Failure {
     }
 }
 
+/// A copy of an earlier error, made out of line.
+#[cold]
+#[inline(never)]
+pub(crate) fn again(error: &Error) -> Error {
+    error.clone()
+}
+
 /// An adaptor may keep its cancel flag for ever, so flags are reused and never freed.
 static SPARE_FLAGS: Mutex<Vec<&'static AtomicU32>> = Mutex::new(Vec::new());
 
@@ -95,9 +102,12 @@ impl Health {
         });
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check(&self) -> Result<()> {
-        self.failure.get().map_or(Ok(()), |(error, _)| Err(error.clone()))
+        match self.failure.get() {
+            None => Ok(()),
+            Some((error, _)) => Err(again(error)),
+        }
     }
 
     /// As [`check`](Self::check), and asks the adaptor too.

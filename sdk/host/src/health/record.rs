@@ -156,7 +156,7 @@ impl Record {
     }
 
     /// Runs a call that has the communicator to itself.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn in_turn<T>(&self, call: impl FnOnce() -> T) -> T {
         self.turns.raise();
         let result = call();

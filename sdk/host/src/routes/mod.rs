@@ -111,9 +111,10 @@ impl Routes {
         &self.native
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn route(&self, call: Call, dtype: DType, op: Op) -> Result<Route> {
         match self.table.get(call, dtype, op).route {
+            Some(Route::Native) => Ok(Route::Native),
             None => Err(no_route(call, dtype, op)),
             Some(Route::Emulated) if self.strict => Err(refused_as_emulated(call, dtype, op)),
             Some(route) => Ok(route),
@@ -139,14 +140,15 @@ impl Routes {
         self.side_streams.take()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn collective(&self, call: &Collective, stream: &Stream) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
             if self.table.get(call.call, call.dtype, call.op).is_direct {
                 return self.native.collective(call, stream);
             }
-            self.run(Traffic::Collective, stream, |schedule| schedule.collective(call))
+            let call = *call;
+            self.run(Traffic::Collective, stream, move |schedule| schedule.collective(&call))
         }
     }
 

@@ -30,7 +30,7 @@ pub(super) enum Traffic {
 
 /// Every unsafe method here needs what the trait's method needs that it ends in.
 impl Native {
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn collective(&self, call: &Collective, stream: &Stream) -> Result<()> {
         let _one_call = self.device.one_call();
         // SAFETY: the caller's promise.

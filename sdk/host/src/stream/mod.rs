@@ -13,7 +13,7 @@ use parking_lot::{Mutex, MutexGuard};
 pub use self::event::Event;
 use self::users::Users;
 use crate::driver::StreamHandle;
-use crate::health::Health;
+use crate::health::{Health, again};
 use crate::{Device, Error, ErrorKind, Feature, Memcpy, Progress, Result};
 
 /// How long one wait inside the adaptor lasts, and so how soon a failure is seen.
@@ -155,9 +155,12 @@ impl Stream {
     }
 
     /// The error that has ended this stream's use, if any.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check(&self) -> Result<()> {
-        self.0.failure.get().cloned().map_or(Ok(()), Err)
+        match self.0.failure.get() {
+            None => Ok(()),
+            Some(error) => Err(again(error)),
+        }
     }
 
     /// Whether the adaptor finds the stream empty in time, however its work ended.
