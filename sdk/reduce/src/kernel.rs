@@ -1,6 +1,8 @@
 //! The one loop. It is inlined into a function per instruction set, where the compiler keeps a
 //! run of accumulators in vector registers.
 
+use std::sync::atomic::{Ordering, compiler_fence};
+
 use cclkit_adaptor::{Op, Scalar};
 
 use crate::element::{Element, Number};
@@ -63,7 +65,14 @@ unsafe fn fold<E: Element, const LANES: usize>(
 ) {
     // SAFETY: as for `run`.
     unsafe {
-        let done = fold_runs::<E, LANES>(job, 0, weight, combine, finish);
+        let done = match *job.inputs {
+            // The commonest job gets a copy with no inner loop, and its pointers in registers.
+            [first, second] => {
+                let pair = Job { inputs: &[first, second], ..*job };
+                fold_runs::<E, LANES>(&pair, 0, weight, combine, finish)
+            }
+            _ => fold_runs::<E, LANES>(job, 0, weight, combine, finish),
+        };
         let done = fold_runs::<E, 8>(job, done, weight, combine, finish);
         fold_runs::<E, 1>(job, done, weight, combine, finish);
     }
@@ -94,6 +103,8 @@ unsafe fn fold_runs<E: Element, const N: usize>(
             }
             out.cast::<E>().add(at).cast::<[E; N]>().write_unaligned(E::narrow(totals));
         }
+        // A run is a vector already. Without this, the compiler may vectorise across runs instead.
+        compiler_fence(Ordering::SeqCst);
         at += N;
     }
     at
