@@ -5,12 +5,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use cclkit_adaptor::{
-    Adaptor, AllToAllV, Call, Capabilities, Collective, DType, Error, Event, Feature, Init, Memcpy,
-    Op, Open, Options, Progress, ReduceLocal, Result, Scale, Transfer,
+    Adaptor, AllToAllV, Call, Capabilities, Collective, CopyKind, DType, Error, Event, Feature,
+    Init, Memcpy, Op, Open, Options, Progress, ReduceLocal, Result, Scale, Transfer,
 };
 
 use crate::comm::Comm;
-use crate::tuning::MAX_WORLD_SIZE;
+use crate::copy::deliver;
+use crate::tuning::{MAX_WORLD_SIZE, STREAM_MESSAGE_FROM};
 use crate::{collectives, join, memory};
 
 /// The CPU, as a device. Every index opens the same one.
@@ -77,8 +78,9 @@ impl Adaptor for Shm {
     }
 
     unsafe fn copy(&self, copy: Memcpy, _: &Stream) -> Result<()> {
+        let streams = copy.kind == CopyKind::OnDevice && copy.bytes >= STREAM_MESSAGE_FROM;
         // SAFETY: the host checked both ranges, and that they lie apart.
-        unsafe { copy.dst.copy_from_nonoverlapping(copy.src, copy.bytes) };
+        unsafe { deliver(copy.dst.cast(), copy.src.cast(), copy.bytes, streams) };
         Ok(())
     }
 

@@ -9,11 +9,11 @@ use cclkit_adaptor::{Call, Collective, Op, Result, Scalar};
 use crate::copy::deliver;
 use crate::segment::digest;
 use crate::steps::{Input, Piece, Steps};
-use crate::tuning;
+use crate::tuning::{self, STREAM_FROM};
 
 pub(crate) fn barrier(steps: &mut Steps<'_>) -> Result<()> {
     steps.digest = digest(0, Call::Barrier.code());
-    steps.begin();
+    steps.begin(true);
     steps.reserve(0)?;
     steps.post(0);
     for peer in steps.all_ranks().skip(1) {
@@ -26,14 +26,19 @@ pub(crate) fn barrier(steps: &mut Steps<'_>) -> Result<()> {
 pub(crate) unsafe fn distribute(steps: &mut Steps<'_>, call: &Collective) -> Result<()> {
     let input = start(steps, call);
     for piece in steps.pieces(&input) {
-        steps.begin();
+        steps.begin(false);
         // SAFETY: the module's contract.
         unsafe {
             if steps.rank == call.root {
                 steps.offer(&input, piece)?;
             }
             let from = steps.take(call.root, &input, piece)?;
-            deliver(call.recv.cast::<u8>().add(piece.at), from, piece.bytes, input.block_bytes);
+            deliver(
+                call.recv.cast::<u8>().add(piece.at),
+                from,
+                piece.bytes,
+                input.block_bytes >= STREAM_FROM,
+            );
         }
         steps.finish()?;
     }
@@ -43,9 +48,9 @@ pub(crate) unsafe fn distribute(steps: &mut Steps<'_>, call: &Collective) -> Res
 /// gather, all_gather and all_to_all: the root, or every rank, copies from every rank.
 pub(crate) unsafe fn collect(steps: &mut Steps<'_>, call: &Collective) -> Result<()> {
     let input = start(steps, call);
-    let output_bytes = steps.ranks * input.block_bytes;
+    let streams = steps.ranks * input.block_bytes >= STREAM_FROM;
     for piece in steps.pieces(&input) {
-        steps.begin();
+        steps.begin(!call.call.has_root());
         // SAFETY: the module's contract.
         unsafe {
             if has_readers(steps, call) {
@@ -55,7 +60,7 @@ pub(crate) unsafe fn collect(steps: &mut Steps<'_>, call: &Collective) -> Result
                 for owner in steps.all_ranks() {
                     let from = steps.take(owner, &input, piece)?;
                     let to = call.recv_block(owner).cast::<u8>().add(piece.at);
-                    deliver(to, from, piece.bytes, output_bytes);
+                    deliver(to, from, piece.bytes, streams);
                 }
             }
         }
@@ -84,7 +89,7 @@ pub(crate) unsafe fn reduce(steps: &mut Steps<'_>, call: &Collective) -> Result<
 unsafe fn reduce_directly(steps: &mut Steps<'_>, call: &Collective, input: Input) -> Result<()> {
     let input = Input { lendable: input.dealt || call.send != call.recv, ..input };
     for piece in steps.pieces(&input) {
-        steps.begin();
+        steps.begin(!call.call.has_root());
         // SAFETY: the module's contract.
         unsafe {
             if has_readers(steps, call) {
@@ -110,19 +115,31 @@ unsafe fn reduce_in_slices(steps: &mut Steps<'_>, call: &Collective, input: Inpu
     for piece in steps.pieces(&input) {
         // SAFETY: the module's contract.
         unsafe {
-            steps.begin();
+            if piece.at == 0 || !steps.all_lend() {
+                steps.begin(true);
+            }
             steps.offer(&input, piece)?;
             take_operands(steps, &input, piece)?;
 
-            steps.begin();
-            let result = steps.reserve(piece.bytes)?;
-            fold(steps, call, result, input.part(piece, steps.rank).1);
-            steps.post(piece.bytes);
+            steps.begin(!call.call.has_root());
+            let deliver_part = |owner, from| {
+                let (at, bytes) = input.part(piece, owner);
+                deliver(
+                    call.recv.cast::<u8>().wrapping_add(at),
+                    from,
+                    bytes,
+                    input.bytes >= STREAM_FROM,
+                );
+            };
+            let (result, bytes) = (steps.draft(piece.bytes)?, input.part(piece, steps.rank).1);
+            fold(steps, call, result, bytes);
             if has_output(steps, call) {
-                for owner in steps.all_ranks() {
-                    let (at, bytes) = input.part(piece, owner);
-                    let from = steps.read(owner, piece.bytes)?;
-                    deliver(call.recv.cast::<u8>().wrapping_add(at), from, bytes, input.bytes);
+                deliver_part(steps.rank, result);
+            }
+            steps.post_draft(piece.bytes)?;
+            if has_output(steps, call) {
+                for owner in steps.all_ranks().skip(1) {
+                    deliver_part(owner, steps.read(owner, piece.bytes)?);
                 }
             }
         }
@@ -134,12 +151,13 @@ unsafe fn reduce_in_slices(steps: &mut Steps<'_>, call: &Collective, input: Inpu
 
 fn share_factors(steps: &mut Steps<'_>, factor: Scalar) -> Result<()> {
     const BYTES: usize = size_of::<Scalar>();
-    steps.begin();
+    steps.begin(true);
+    steps.state.factors[steps.rank] = factor;
     // SAFETY: payloads are aligned, and each is written before its post and read after it.
     unsafe {
         steps.reserve(BYTES)?.cast::<Scalar>().write(factor);
         steps.post(BYTES);
-        for rank in 0..steps.ranks {
+        for rank in steps.all_ranks().skip(1) {
             steps.state.factors[rank] = steps.read(rank, BYTES)?.cast::<Scalar>().read();
         }
     }

@@ -1,23 +1,63 @@
-//! Copies into a call's output.
+//! Copies into a call's output and into a peer's reach, each by the faster kind of store.
 
-use crate::tuning::STREAM_FROM;
+use std::sync::atomic::{Ordering, fence};
+use std::time::Instant;
 
-/// Copies `bytes` to a part of an output of `output_bytes`, unless they are in place already.
+use crate::tuning::{SLOTS, TRIAL_EVERY, TRIAL_FROM};
+
+/// Copies into a slot that a peer has read before.
+///
+/// Plain stores first take each line back from that peer's cache. That is quick where the two
+/// share a cache, and three times as slow as writing to memory where they do not. Ranks and
+/// virtual CPUs move, so the courier times both ways now and then.
+#[derive(Default)]
+pub(crate) struct Courier {
+    copies: usize,
+    /// Seconds per byte, in the last trial.
+    plain_cost: f64,
+    streams: bool,
+}
+
+impl Courier {
+    /// # Safety
+    /// Both ranges are valid, and lie apart.
+    #[inline]
+    pub(crate) unsafe fn copy(&mut self, to: *mut u8, from: *const u8, bytes: usize) {
+        // SAFETY: the caller's promise.
+        let copy = |streams| unsafe { deliver(to, from, bytes, streams) };
+        if bytes < TRIAL_FROM {
+            return copy(false);
+        }
+        let cost = |streams| {
+            let start = Instant::now();
+            copy(streams);
+            fence(Ordering::SeqCst);
+            start.elapsed().as_secs_f64() / bytes as f64
+        };
+        self.copies = (self.copies + 1) % TRIAL_EVERY;
+        // The first trial comes when every slot has been used.
+        match self.copies.checked_sub(SLOTS + 1) {
+            Some(0) => self.plain_cost = cost(false),
+            // The reader pays for streaming too, so it must win clearly.
+            Some(1) => self.streams = cost(true) < 0.75 * self.plain_cost,
+            _ => copy(self.streams),
+        }
+    }
+}
+
+/// Copies `bytes` to an output, unless they are in place already. With `streams`, they go past the
+/// cache.
 ///
 /// # Safety
 /// Both ranges are valid, and are the same or lie apart.
 #[inline]
-pub(crate) unsafe fn deliver(to: *mut u8, from: *const u8, bytes: usize, output_bytes: usize) {
+pub(crate) unsafe fn deliver(to: *mut u8, from: *const u8, bytes: usize, streams: bool) {
     if to.cast_const() == from || bytes == 0 {
         return;
     }
     // SAFETY: the caller's promise.
     unsafe {
-        if output_bytes >= STREAM_FROM {
-            stream(to, from, bytes);
-        } else {
-            to.copy_from_nonoverlapping(from, bytes);
-        }
+        if streams { stream(to, from, bytes) } else { to.copy_from_nonoverlapping(from, bytes) }
     }
 }
 
@@ -47,4 +87,24 @@ unsafe fn stream(to: *mut u8, from: *const u8, bytes: usize) {
 unsafe fn stream(to: *mut u8, from: *const u8, bytes: usize) {
     // SAFETY: as for `deliver`.
     unsafe { to.copy_from_nonoverlapping(from, bytes) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_courier_copies_exactly_its_bytes_in_trials_and_between_them() {
+        let from: Vec<u8> = (0..2 * TRIAL_FROM).map(|index| (index % 251) as u8 + 1).collect();
+        for streams in [false, true] {
+            let mut courier = Courier { streams, ..Courier::default() };
+            for at in 0..=TRIAL_EVERY {
+                let (mut to, bytes) = (vec![0; 4 * TRIAL_FROM], TRIAL_FROM + 3 * at);
+                // SAFETY: both hold that range.
+                unsafe { courier.copy(to[at..].as_mut_ptr(), from.as_ptr(), bytes) };
+                assert_eq!(to[at..][..bytes], from[..bytes]);
+                assert_eq!(to.iter().filter(|&&byte| byte != 0).count(), bytes);
+            }
+        }
+    }
 }

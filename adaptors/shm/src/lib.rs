@@ -11,6 +11,7 @@ mod copy;
 mod handover;
 mod join;
 mod memory;
+mod prefetch;
 mod segment;
 mod signal;
 mod steps;

@@ -1,7 +1,7 @@
 //! The memory that a communicator's ranks share. Only the pages that get used take up room.
 //!
-//! It holds the failure flag, two bells per rank, a mailbox per rank for collectives, and a
-//! mailbox per lane and ordered pair of ranks for messages.
+//! It holds the failure flag, two bells per rank, a mailbox per rank and two trays for
+//! collectives, and a mailbox per lane and ordered pair of ranks for messages.
 
 use std::cell::UnsafeCell;
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -63,22 +63,45 @@ impl<'a> Mailbox<'a> {
         step.saturating_sub(if bytes <= INLINE { CELLS } else { SLOTS } as u64)
     }
 
-    pub(crate) fn stamp(self, step: u64) -> &'a Stamp {
-        &self.head.cells[step as usize % CELLS].stamp
-    }
-
-    /// Where a payload of `bytes`, at most a slot, lies. It is aligned to 8 bytes.
-    pub(crate) fn payload(self, step: u64, bytes: usize) -> *mut u8 {
-        if bytes <= INLINE {
-            return self.head.cells[step as usize % CELLS].payload.get().cast();
-        }
-        self.slots.wrapping_add(step as usize % SLOTS * self.slot_bytes)
+    #[inline]
+    pub(crate) fn place(self, step: u64) -> Place<'a> {
+        let slot = self.slots.wrapping_add(step as usize % SLOTS * self.slot_bytes);
+        Place { cell: &self.head.cells[step as usize % CELLS], slot }
     }
 
     /// For collectives, how far the owner has read its peers'. For messages, how far the
     /// receiver has read this one.
     pub(crate) fn finished(self) -> &'a Finished {
         &self.head.finished.0
+    }
+}
+
+/// Where one step's stamp and payload lie.
+#[derive(Clone, Copy)]
+pub(crate) struct Place<'a> {
+    cell: &'a Cell,
+    slot: *mut u8,
+}
+
+impl<'a> Place<'a> {
+    #[inline]
+    pub(crate) fn stamp(self) -> &'a Stamp {
+        &self.cell.stamp
+    }
+
+    /// Where a payload of `bytes`, at most a slot, lies. It is aligned to 8 bytes.
+    #[inline]
+    pub(crate) fn payload(self, bytes: usize) -> *mut u8 {
+        if bytes <= INLINE { self.cell.payload.get().cast() } else { self.slot }
+    }
+
+    /// Gives `hint` the lines of the stamp and of a short payload.
+    #[inline]
+    pub(crate) fn prefetch(self, bytes: usize, hint: impl Fn(*const u8)) {
+        hint(std::ptr::from_ref(self.cell).cast());
+        if (INLINE + 1..tuning::TRIAL_FROM).contains(&bytes) {
+            (0..bytes.div_ceil(64)).for_each(|line| hint(self.slot.wrapping_add(line * 64)));
+        }
     }
 }
 
@@ -119,7 +142,8 @@ impl Segment {
 
     fn rows(ranks: usize) -> (Row, Row) {
         let start = Self::BELLS + ranks * size_of::<Bells>();
-        let collectives = Row { start, count: ranks, slot_bytes: tuning::collective_slot(ranks) };
+        let collectives =
+            Row { start, count: ranks + 2, slot_bytes: tuning::collective_slot(ranks) };
         let (start, count) = (collectives.end(), 2 * ranks * ranks);
         (collectives, Row { start, count, slot_bytes: tuning::channel_slot(ranks) })
     }
@@ -152,6 +176,13 @@ impl Segment {
         &self.bells(rank).messages.0
     }
 
+    /// One of the two places that a pair of ranks hand back and forth.
+    #[inline]
+    pub(crate) fn tray(&self, turn: u64) -> Place<'_> {
+        self.mailbox_in(self.collectives, self.ranks + turn as usize % 2).place(0)
+    }
+
+    #[inline]
     pub(crate) fn mailbox(&self, rank: usize) -> Mailbox<'_> {
         self.mailbox_in(self.collectives, rank)
     }
@@ -166,6 +197,7 @@ impl Segment {
         unsafe { self.at(Self::BELLS + rank * size_of::<Bells>()) }
     }
 
+    #[inline]
     fn mailbox_in(&self, row: Row, index: usize) -> Mailbox<'_> {
         assert!(index < row.count);
         let slots = self.mapping.start().wrapping_add(row.offset(index) + size_of::<Head>());

@@ -4,13 +4,19 @@
 //! An input reaches its readers piece by piece, a step for each. Its owner either copies each
 //! piece into its mailbox, or lends the whole input in the first step by posting where it lies in
 //! the heap. Each rank chooses alone, and the steps are the same either way.
+//!
+//! Where two ranks both post and both read, they swap two trays in place of their mailboxes: each
+//! writes to the one that it has just read. Those lines are in its own cache, so they cross between
+//! the cores once per step and not twice.
 
 use cclkit_adaptor::{Error, Result, Scalar};
 
 use crate::comm::Shared;
+use crate::copy::Courier;
 use crate::memory::View;
-use crate::segment::{INLINE, LENT, Mailbox};
-use crate::tuning::{self, PIECE};
+use crate::prefetch;
+use crate::segment::{LENT, Mailbox, Place};
+use crate::tuning::{self, PAUSES_WHEN_FULL, PIECE, PREFETCH_STEPS};
 
 /// What lasts from call to call.
 pub(crate) struct State {
@@ -18,6 +24,8 @@ pub(crate) struct State {
     /// Every peer is known to have finished this step.
     all_finished: u64,
     views: Vec<View>,
+    courier: Courier,
+    draft: Vec<u8>,
     /// By rank: the input that it has lent to this call, or null.
     lent: Vec<*const u8>,
     /// By rank: the operands of a reduction, kept here so that a call need not allocate.
@@ -34,6 +42,8 @@ impl State {
             step: 0,
             all_finished: 0,
             views: (0..ranks).map(|_| View::default()).collect(),
+            courier: Courier::default(),
+            draft: vec![0; PIECE],
             lent: vec![std::ptr::null(); ranks],
             inputs: vec![std::ptr::null(); ranks],
             factors: vec![Scalar::default(); ranks],
@@ -78,6 +88,7 @@ pub(crate) struct Steps<'a> {
     pub(crate) ranks: usize,
     /// What this rank's call has in common with its peers', if they agree.
     pub(crate) digest: u16,
+    swaps: bool,
     lending: bool,
     borrowing: bool,
 }
@@ -85,7 +96,16 @@ pub(crate) struct Steps<'a> {
 impl<'a> Steps<'a> {
     pub(crate) fn new(shared: &'a Shared, state: &'a mut State) -> Self {
         let &Shared { rank, ranks, .. } = shared;
-        Self { shared, state, rank, ranks, digest: 0, lending: false, borrowing: false }
+        Self {
+            shared,
+            state,
+            rank,
+            ranks,
+            digest: 0,
+            swaps: false,
+            lending: false,
+            borrowing: false,
+        }
     }
 
     /// Every rank, from this one on, so that not all start with the same.
@@ -94,9 +114,17 @@ impl<'a> Steps<'a> {
         (self.rank..self.ranks).chain(0..self.rank)
     }
 
+    /// A step is `mutual` if every rank reads what each other rank posts in it. A rank must then
+    /// not read its own payload back.
     #[inline]
-    pub(crate) fn begin(&mut self) {
+    pub(crate) fn begin(&mut self, mutual: bool) {
         self.state.step += 1;
+        self.swaps = mutual && self.ranks == 2;
+    }
+
+    /// Whether every rank has lent its input, once a piece has been taken from each.
+    pub(crate) fn all_lend(&self) -> bool {
+        self.lending && self.all_ranks().skip(1).all(|peer| !self.state.lent[peer].is_null())
     }
 
     /// Says that this rank has read all that it wants, of this step and the earlier ones.
@@ -113,25 +141,50 @@ impl<'a> Steps<'a> {
     /// Room for this step's payload, of at most a slot.
     #[inline]
     pub(crate) fn reserve(&mut self, bytes: usize) -> Result<*mut u8> {
-        self.await_finished(Mailbox::reuses(self.state.step, bytes))?;
-        Ok(self.mailbox(self.rank).payload(self.state.step, bytes))
+        let step = self.state.step;
+        let reused = if self.swaps { step.saturating_sub(2) } else { Mailbox::reuses(step, bytes) };
+        self.await_finished(reused, PAUSES_WHEN_FULL)?;
+        Ok(self.place(self.rank).payload(bytes))
     }
 
     /// Publishes the payload that was reserved with `bytes`.
     #[inline]
     pub(crate) fn post(&mut self, bytes: usize) {
         self.stamp(self.digest);
+        // The next steps are likely to be like this one.
+        let later = self.state.step + PREFETCH_STEPS;
+        if !self.swaps && self.state.all_finished >= Mailbox::reuses(later, bytes) {
+            self.mailbox(self.rank).place(later).prefetch(bytes, prefetch::for_writing);
+        }
         // A ring stalls until the stamp has left this core. Short steps leave it to `finish`.
-        if bytes > INLINE {
+        if bytes >= tuning::TRIAL_FROM {
             self.ring();
         }
+    }
+
+    /// Memory in this core's cache, in which to work out a payload of at most a piece.
+    #[inline]
+    pub(crate) fn draft(&mut self, bytes: usize) -> Result<*mut u8> {
+        if self.swaps { self.reserve(bytes) } else { Ok(self.state.draft.as_mut_ptr()) }
+    }
+
+    /// Publishes the [draft](Self::draft) of `bytes`.
+    #[inline]
+    pub(crate) fn post_draft(&mut self, bytes: usize) -> Result<()> {
+        if !self.swaps {
+            let (to, from) = (self.reserve(bytes)?, self.state.draft[..bytes].as_ptr());
+            // SAFETY: both hold `bytes`.
+            unsafe { self.state.courier.copy(to, from, bytes) };
+        }
+        self.post(bytes);
+        Ok(())
     }
 
     /// Waits for the payload that `peer` reserved with `bytes`.
     #[inline]
     pub(crate) fn read(&mut self, peer: usize, bytes: usize) -> Result<*const u8> {
         self.await_stamp(peer)?;
-        Ok(self.mailbox(peer).payload(self.state.step, bytes))
+        Ok(self.place(peer).payload(bytes))
     }
 
     #[inline]
@@ -156,9 +209,16 @@ impl<'a> Steps<'a> {
         let payload = self.reserve(bytes)?;
         for index in 0..self.parts(input) {
             let (at, length) = input.part(piece, index + usize::from(index >= self.rank));
-            let from = input.start.wrapping_add(at);
+            let (to, from) =
+                (payload.wrapping_add(index * piece.bytes), input.start.wrapping_add(at));
             // SAFETY: the part lies in the input, and its place in what was reserved.
-            unsafe { payload.add(index * piece.bytes).copy_from_nonoverlapping(from, length) };
+            unsafe {
+                if self.swaps {
+                    to.copy_from_nonoverlapping(from, length);
+                } else {
+                    self.state.courier.copy(to, from, length);
+                }
+            }
         }
         self.post(bytes);
         Ok(())
@@ -173,6 +233,12 @@ impl<'a> Steps<'a> {
             return Ok(input.start.wrapping_add(at));
         }
         if piece.at == 0 || self.state.lent[owner].is_null() {
+            // Only a writer that is ahead has let go of the later lines.
+            let step = self.state.step;
+            if !self.swaps && self.place(owner).stamp().read(step).is_some() {
+                let later = self.mailbox(owner).place(step + PREFETCH_STEPS);
+                later.prefetch(self.parts(input) * piece.bytes, prefetch::for_reading);
+            }
             let lends = self.await_stamp(owner)? & LENT != 0;
             self.state.lent[owner] =
                 if lends { self.borrow(owner, input)? } else { std::ptr::null() };
@@ -180,7 +246,7 @@ impl<'a> Steps<'a> {
         if !self.state.lent[owner].is_null() {
             return Ok(self.state.lent[owner].wrapping_add(at));
         }
-        let payload = self.mailbox(owner).payload(self.state.step, self.parts(input) * piece.bytes);
+        let payload = self.place(owner).payload(self.parts(input) * piece.bytes);
         let index = if input.dealt { self.rank - usize::from(self.rank > owner) } else { 0 };
         Ok(payload.wrapping_add(index * piece.bytes))
     }
@@ -188,7 +254,7 @@ impl<'a> Steps<'a> {
     /// Waits until no peer reads this rank's input any more.
     #[inline]
     pub(crate) fn end(&mut self) -> Result<()> {
-        if self.lending { self.await_finished(self.state.step) } else { Ok(()) }
+        if self.lending { self.await_finished(self.state.step, 1) } else { Ok(()) }
     }
 
     /// How many parts of a piece an owner's mailbox holds: its own block is never among them.
@@ -214,7 +280,7 @@ impl<'a> Steps<'a> {
     }
 
     fn borrow(&mut self, owner: usize, input: &Input) -> Result<*const u8> {
-        let payload = self.mailbox(owner).payload(self.state.step, size_of::<usize>());
+        let payload = self.place(owner).payload(size_of::<usize>());
         // SAFETY: the owner has posted it, and leaves it alone until this step is finished.
         let offset = unsafe { payload.cast::<usize>().read() };
         self.borrowing = true;
@@ -222,23 +288,45 @@ impl<'a> Steps<'a> {
     }
 
     #[inline]
-    fn await_stamp(&self, peer: usize) -> Result<u16> {
+    fn await_stamp(&mut self, peer: usize) -> Result<u16> {
         let (step, mut note) = (self.state.step, None);
-        let stamp = self.mailbox(peer).stamp(step);
-        self.wait(peer, || {
+        let stamp = self.place(peer).stamp();
+        let is_posted = || {
             note = stamp.read(step);
             note.is_some()
-        })?;
+        };
+        if !self.shared.waiter.spin(1, is_posted) {
+            note = self.block_for_stamp(peer)?;
+        }
+        if self.ranks == 2 && peer != self.rank {
+            // A rank posts a step only when it has read all of the earlier ones.
+            self.state.all_finished = self.state.all_finished.max(step - 1);
+        }
         note.filter(|note| note & !LENT == self.digest).ok_or_else(|| self.disagreement(peer))
     }
 
+    /// Looks in both places, since a peer that makes another call may use the other.
+    #[inline(never)]
+    fn block_for_stamp(&self, peer: usize) -> Result<Option<u16>> {
+        let (step, mut note) = (self.state.step, None);
+        let places = [self.mailbox(peer).place(step), self.tray(peer)];
+        self.block(peer, &mut || {
+            note = places.iter().find_map(|place| place.stamp().read(step));
+            note.is_some()
+        })?;
+        Ok(note)
+    }
+
     #[inline]
-    fn await_finished(&mut self, step: u64) -> Result<()> {
+    fn await_finished(&mut self, step: u64, pauses: u32) -> Result<()> {
         if self.state.all_finished < step {
             let mut slowest = u64::MAX;
             for peer in self.all_ranks().skip(1) {
                 let finished = self.mailbox(peer).finished();
-                self.wait(peer, || finished.get() >= step)?;
+                let mut has_finished = || finished.get() >= step;
+                if !self.shared.waiter.spin(pauses, &mut has_finished) {
+                    self.block(peer, &mut has_finished)?;
+                }
                 slowest = slowest.min(finished.get());
             }
             self.state.all_finished = slowest;
@@ -246,19 +334,26 @@ impl<'a> Steps<'a> {
         Ok(())
     }
 
-    #[inline]
-    fn wait(&self, peer: usize, mut ready: impl FnMut() -> bool) -> Result<()> {
-        if self.shared.waiter.spin(&mut ready) {
-            return Ok(());
-        }
+    fn block(&self, peer: usize, ready: &mut dyn FnMut() -> bool) -> Result<()> {
         // The peer may be asleep, waiting for a stamp that has not been rung yet.
         self.ring();
-        self.shared.block(self.shared.segment.progress_bell(peer), &mut ready)
+        self.shared.block(self.shared.segment.progress_bell(peer), ready)
     }
 
     #[inline]
     fn stamp(&self, note: u16) {
-        self.mailbox(self.rank).stamp(self.state.step).post(self.state.step, note);
+        self.place(self.rank).stamp().post(self.state.step, note);
+    }
+
+    /// Where `owner` posts in this step.
+    #[inline]
+    fn place(&self, owner: usize) -> Place<'a> {
+        if self.swaps { self.tray(owner) } else { self.mailbox(owner).place(self.state.step) }
+    }
+
+    #[inline]
+    fn tray(&self, owner: usize) -> Place<'a> {
+        self.shared.segment.tray(self.state.step + owner as u64)
     }
 
     #[inline]

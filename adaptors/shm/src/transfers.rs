@@ -6,10 +6,10 @@ use cclkit_adaptor::{Direction, Error, Result, Transfer};
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::comm::Shared;
-use crate::copy::deliver;
+use crate::copy::{Courier, deliver};
 use crate::memory::View;
 use crate::segment::{LENT, Lane, Mailbox, digest};
-use crate::tuning::LEND_MESSAGE_FROM;
+use crate::tuning::{LEND_MESSAGE_FROM, STREAM_MESSAGE_FROM};
 
 /// This rank's ends of one lane: by peer, then direction.
 pub(crate) struct Channels {
@@ -23,6 +23,7 @@ struct End {
     step: u64,
     /// For a sender: the receiver is known to have finished this step.
     finished: u64,
+    courier: Courier,
     /// For a receiver: the sender's heap.
     view: View,
 }
@@ -72,7 +73,7 @@ impl Channels {
 unsafe fn drive(shared: &Shared, queues: &mut [Queue<'_>]) -> Result<()> {
     while queues.iter().any(|queue| !queue.messages.is_empty()) {
         let mut any_ready = || queues.iter_mut().any(Queue::is_ready);
-        if !shared.waiter.spin(&mut any_ready) {
+        if !shared.waiter.spin(1, &mut any_ready) {
             shared.block(shared.segment.message_bell(shared.rank), &mut any_ready)?;
         }
         for queue in &mut *queues {
@@ -95,8 +96,9 @@ unsafe fn copy_to_self(rank: usize, transfers: &[Transfer]) -> Result<()> {
         )));
     }
     for (send, recv) in sends.iter().zip(recvs) {
+        let streams = send.bytes() >= STREAM_MESSAGE_FROM;
         // SAFETY: the caller keeps both valid, and they are of one size.
-        unsafe { deliver(recv.buffer.cast(), send.buffer.cast(), send.bytes(), send.bytes()) };
+        unsafe { deliver(recv.buffer.cast(), send.buffer.cast(), send.bytes(), streams) };
     }
     Ok(())
 }
@@ -119,7 +121,7 @@ impl Queue<'_> {
         let Some(message) = self.messages.first() else { return false };
         let step = self.end.step + 1;
         if message.direction == Direction::Recv {
-            return self.mailbox.stamp(step).read(step).is_some();
+            return self.mailbox.place(step).stamp().read(step).is_some();
         }
         let needed =
             if self.lending { self.end.step } else { Mailbox::reuses(step, self.piece_bytes()) };
@@ -165,36 +167,44 @@ impl Queue<'_> {
             && let Some(offset) = self.shared.heap.offset_of(from, total)
         {
             // SAFETY: the cell is free, and its payload aligned.
-            unsafe { self.mailbox.payload(step, size_of::<usize>()).cast::<usize>().write(offset) };
-            self.mailbox.stamp(step).post(step, digest(total, 0) | LENT);
+            unsafe {
+                self.mailbox.place(step).payload(size_of::<usize>()).cast::<usize>().write(offset)
+            };
+            self.mailbox.place(step).stamp().post(step, digest(total, 0) | LENT);
             self.lending = true;
             return 0;
         }
         let bytes = self.piece_bytes();
         // SAFETY: the payload is free, and the piece lies in the message.
-        unsafe { deliver(self.mailbox.payload(step, bytes), from, bytes, bytes) };
-        self.mailbox.stamp(step).post(step, digest(total, 0));
+        unsafe { self.end.courier.copy(self.mailbox.place(step).payload(bytes), from, bytes) };
+        self.mailbox.place(step).stamp().post(step, digest(total, 0));
         bytes
     }
 
     /// Returns how many bytes are through.
     unsafe fn read(&mut self, message: &Transfer) -> Result<usize> {
         let (step, total) = (self.end.step, message.bytes());
-        let note =
-            self.mailbox.stamp(step).read(step).filter(|note| note & !LENT == digest(total, 0));
+        let note = self
+            .mailbox
+            .place(step)
+            .stamp()
+            .read(step)
+            .filter(|note| note & !LENT == digest(total, 0));
         let lent = note.ok_or_else(|| self.wrong_size(message))? & LENT != 0;
         let to = message.buffer.cast::<u8>().wrapping_add(self.moved);
         let bytes = if lent { total - self.moved } else { self.piece_bytes() };
+        let streams = total >= STREAM_MESSAGE_FROM;
         // SAFETY: the sender has posted the payload, and leaves it and what it has lent alone until
         // the step is finished.
         unsafe {
             if lent {
-                let offset = self.mailbox.payload(step, size_of::<usize>()).cast::<usize>().read();
+                let offset =
+                    self.mailbox.place(step).payload(size_of::<usize>()).cast::<usize>().read();
                 let from = self.end.view.of(&self.shared.heaps[message.peer], offset, bytes)?;
-                deliver(to, from, bytes, total);
+                deliver(to, from, bytes, streams);
                 self.shared.confirm_borrowed()?;
             } else {
-                deliver(to, self.mailbox.payload(step, bytes), bytes, total);
+                deliver(to, self.mailbox.place(step).payload(bytes), bytes, streams);
             }
         }
         self.mailbox.finished().set(step);

@@ -7,7 +7,7 @@ const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 
 /// Ranks compare this at init.
-pub(crate) const PROTOCOL: u32 = 1;
+pub(crate) const PROTOCOL: u32 = 2;
 
 pub(crate) const MAX_WORLD_SIZE: u32 = 128;
 
@@ -40,6 +40,9 @@ pub(crate) fn slice_from(ranks: usize) -> usize {
 /// Smaller allocations are private memory.
 pub(crate) const SHARE_FROM: usize = 4 * KIB;
 
+/// Allocations of this size or more are made of such pages, where the kernel has them.
+pub(crate) const HUGE_PAGE: usize = 2 * MIB;
+
 /// From this block size on, peers read `alloc` memory where it lies. That saves a copy, but its
 /// owner must wait for them, which takes a context switch where ranks outnumber cores.
 pub(crate) fn lend_from(oversubscribed: bool) -> usize {
@@ -50,7 +53,20 @@ pub(crate) fn lend_from(oversubscribed: bool) -> usize {
 pub(crate) const LEND_MESSAGE_FROM: usize = 64 * KIB;
 
 /// An output of this size would only flush the cache, so it is written past it.
-pub(crate) const STREAM_FROM: usize = 16 * MIB;
+pub(crate) const STREAM_FROM: usize = 8 * MIB;
+/// The same for a message or a copy, which is mostly one block of a larger output.
+pub(crate) const STREAM_MESSAGE_FROM: usize = MIB;
+
+/// Copies into a slot of this size or more use the kind of store that won the last trial.
+pub(crate) const TRIAL_FROM: usize = KIB;
+/// How many of them go from one trial to the next.
+pub(crate) const TRIAL_EVERY: usize = 128;
+
+/// Where a writer runs ahead of its readers, each prefetches short payloads this many steps early.
+pub(crate) const PREFETCH_STEPS: u64 = 2;
+/// A writer that has run out of room pauses this often between two looks, since each look costs
+/// the reader a cache miss.
+pub(crate) const PAUSES_WHEN_FULL: u32 = 32;
 
 /// A wait first polls this often, if each rank has a core.
 pub(crate) const SPINS: u32 = 256;

@@ -39,14 +39,17 @@ impl Waiter {
         Ok(())
     }
 
-    /// Polls for a few microseconds at most.
+    /// Polls for a few microseconds at most, with `pauses` between two looks.
     #[inline]
-    pub(crate) fn spin(&self, mut ready: impl FnMut() -> bool) -> bool {
-        for _ in 0..if self.oversubscribed { 1 } else { SPINS } {
+    pub(crate) fn spin(&self, pauses: u32, mut ready: impl FnMut() -> bool) -> bool {
+        if self.oversubscribed {
+            return ready();
+        }
+        for _ in 0..SPINS / pauses {
             if ready() {
                 return true;
             }
-            std::hint::spin_loop();
+            (0..pauses).for_each(|_| std::hint::spin_loop());
         }
         false
     }

@@ -119,6 +119,42 @@ fn a_collective_may_put_off_its_ring_until_it_waits_or_finishes() {
     });
 }
 
+/// A rank that lends its input posts only in the first step, so its peer may run ahead of it.
+fn swap_trays((mailboxes, trays): &([Mailbox; 2], [Mailbox; 2]), rank: usize, lends: [bool; 2]) {
+    let (ours, theirs, mut peer_finished) = (&mailboxes[rank], &mailboxes[1 - rank], 0);
+    let tray = |owner: usize, step: u64| &trays[(owner + step as usize) % 2];
+    let wait_for_peer = |ready: &dyn Fn() -> bool| {
+        if !ready() {
+            ours.bell.ring();
+            wait(&theirs.bell, ready);
+        }
+    };
+    for step in 1..=3_u64 {
+        if step == 1 || !lends[rank] {
+            let reused = step.saturating_sub(2);
+            wait_for_peer(&|| peer_finished >= reused || theirs.finished.get() >= reused);
+            tray(rank, step).post(step);
+        }
+        if step == 1 || !lends[1 - rank] {
+            wait_for_peer(&|| tray(1 - rank, step).stamp.read(step).is_some());
+            tray(1 - rank, step).read(step);
+            peer_finished = step - 1;
+        }
+        ours.finished.set(step);
+        ours.bell.ring();
+    }
+}
+
+#[test]
+fn a_tray_that_was_read_may_be_written_at_once() {
+    model(2, 3, |shared, rank| swap_trays(shared, rank, [false, false]));
+}
+
+#[test]
+fn a_tray_is_not_overwritten_under_a_rank_that_only_reads() {
+    model(2, 3, |shared, rank| swap_trays(shared, rank, [false, true]));
+}
+
 #[test]
 fn one_ring_wakes_every_sleeper() {
     model(3, 3, |root: &Mailbox, rank| {

@@ -9,7 +9,7 @@ use parking_lot::{Mutex, RwLock};
 use rustix::fs::{FallocateFlags, fallocate};
 
 use super::{Access, Mapping, create_file, grow_file};
-use crate::tuning::SHARE_FROM;
+use crate::tuning::{HUGE_PAGE, SHARE_FROM};
 
 pub(crate) fn alloc(bytes: usize) -> Result<*mut u8> {
     let refuse = |why: &str| {
@@ -79,9 +79,12 @@ impl Heap {
 
     fn alloc(&self, bytes: usize) -> Result<*mut u8> {
         let mut space = self.space.lock();
-        let offset = space.take(bytes, |end| grow_file(&self.file, end))?;
+        let alignment = if bytes >= HUGE_PAGE { HUGE_PAGE } else { 1 };
+        let offset = space.take(bytes, alignment, |end| grow_file(&self.file, end))?;
         let mapping = Mapping::new(self.file(), offset, bytes, Access::Write)
             .inspect_err(|_| space.give_back(offset, bytes))?;
+        drop(space);
+        mapping.make_huge();
         let start = mapping.start();
         self.allocations.write().insert(start.addr(), (mapping, offset));
         Ok(start)
@@ -109,18 +112,27 @@ struct Space {
 }
 
 impl Space {
-    fn take(&mut self, bytes: usize, grow: impl Fn(usize) -> Result<()>) -> Result<usize> {
+    fn take(
+        &mut self,
+        bytes: usize,
+        alignment: usize,
+        grow: impl Fn(usize) -> Result<()>,
+    ) -> Result<usize> {
         loop {
-            if let Some((&offset, &length)) = self.gaps.iter().find(|gap| *gap.1 >= bytes) {
-                self.gaps.remove(&offset);
-                if length > bytes {
-                    self.gaps.insert(offset + bytes, length - bytes);
-                }
+            let mut gaps = self.gaps.iter().map(|(&start, length)| (start, start + length));
+            let fits =
+                |&(start, end): &(usize, usize)| start.next_multiple_of(alignment) + bytes <= end;
+            if let Some((start, end)) = gaps.find(fits) {
+                let offset = start.next_multiple_of(alignment);
+                self.gaps.remove(&start);
+                let rests = [(start, offset - start), (offset + bytes, end - offset - bytes)];
+                self.gaps.extend(rests.into_iter().filter(|&(_, length)| length > 0));
                 return Ok(offset);
             }
-            grow(self.end + bytes)?;
-            self.give_back(self.end, bytes);
-            self.end += bytes;
+            let end = self.end.next_multiple_of(alignment) + bytes;
+            grow(end)?;
+            self.give_back(self.end, end - self.end);
+            self.end = end;
         }
     }
 
@@ -140,12 +152,20 @@ mod tests {
     #[test]
     fn freed_neighbours_merge_and_are_reused() {
         let mut space = Space::default();
-        let taken = [10, 20, 30, 5].map(|bytes| space.take(bytes, |_| Ok(())).unwrap());
+        let taken = [10, 20, 30, 5].map(|bytes| space.take(bytes, 1, |_| Ok(())).unwrap());
         assert_eq!(taken, [0, 10, 30, 60]);
         for (offset, bytes) in [(0, 10), (30, 30), (10, 20)] {
             space.give_back(offset, bytes);
         }
-        let taken = [55, 6, 5].map(|bytes| space.take(bytes, |_| Ok(())).unwrap());
+        let taken = [55, 6, 5].map(|bytes| space.take(bytes, 1, |_| Ok(())).unwrap());
         assert_eq!(taken, [0, 65, 55]);
+    }
+
+    #[test]
+    fn what_an_aligned_range_skips_stays_free() {
+        let mut space = Space::default();
+        let taken = [(3, 1), (8, 8), (5, 1), (1, 1)]
+            .map(|(bytes, alignment)| space.take(bytes, alignment, |_| Ok(())).unwrap());
+        assert_eq!(taken, [0, 8, 3, 16]);
     }
 }

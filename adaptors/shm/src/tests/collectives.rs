@@ -117,7 +117,7 @@ fn inputs_longer_than_all_slots_go_through() {
         for &call in Call::COLLECTIVES {
             rank.check(describe(call, (SLOTS + 1) * PIECE + 1, DType::U8), 2);
         }
-        for variant in [3, 4, 8] {
+        for variant in [0, 2, 3, 4, 8] {
             rank.check(describe(Call::AllReduce, slice_from(2) + 1, DType::U8), variant);
         }
         rank.check(describe(Call::AllGather, crate::tuning::STREAM_FROM / 2 + 5, DType::U8), 2);
@@ -163,6 +163,20 @@ fn a_root_that_runs_ahead_overwrites_nothing() {
         for call in 0..3 * CELLS {
             let count = if call < 2 * CELLS { 1 } else { 100 };
             rank.check(describe(Call::Broadcast, count, DType::I64), 3 * call);
+        }
+    });
+}
+
+#[test]
+fn two_ranks_go_between_trays_and_mailboxes_while_one_lags() {
+    on_ranks(2, |rank| {
+        for turn in 0..240 {
+            if turn % 7 == rank.rank {
+                std::thread::sleep(std::time::Duration::from_millis(1));
+            }
+            let call = Call::COLLECTIVES[turn * turn / 3 % Call::COLLECTIVES.len()];
+            let count = [1, 300, PIECE / 2 + 1, 20, 5000][turn % 5];
+            rank.check(describe(call, count, DType::I32), turn / 2);
         }
     });
 }
