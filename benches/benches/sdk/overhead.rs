@@ -1,69 +1,15 @@
-//! What the SDK adds to a call, on an adaptor whose calls do nothing. A bundled adaptor is reached
-//! through the same C table as a loaded one.
+//! What the SDK adds to a call, on a loaded plugin whose calls do nothing.
 
-use std::ffi::c_void;
 use std::hint::black_box;
-use std::time::Duration;
 
-use cclkit::{Call, Collective, Communicator, Config, DType, Op};
-use cclkit_adaptor::{Adaptor, Init, Memcpy, Open, Progress, Result, Transfer};
+use cclkit::{Call, Collective, Communicator, Config, DType, Op, Open};
+use cclkit_adaptor::Adaptor as _;
+use cclkit_idle::Idle;
 use criterion::Criterion;
 
-struct Idle;
-
-impl Adaptor for Idle {
-    const NAME: &'static str = "idle";
-    type Stream = ();
-    type Comm = ();
-
-    fn open(_: &Open) -> Result<Self> {
-        Ok(Self)
-    }
-
-    /// Nothing reads or writes it, but buffers must lie apart.
-    fn alloc(&self, bytes: usize) -> Result<*mut c_void> {
-        Ok(vec![0u64; bytes.div_ceil(8)].leak().as_mut_ptr().cast())
-    }
-
-    unsafe fn free(&self, _: *mut c_void, _: usize) -> Result<()> {
-        Ok(())
-    }
-
-    unsafe fn copy(&self, _: Memcpy, (): &()) -> Result<()> {
-        Ok(())
-    }
-
-    fn create_stream(&self) -> Result<()> {
-        Ok(())
-    }
-
-    fn stream_sync(&self, (): &(), _: Duration) -> Result<Progress> {
-        Ok(Progress::Done)
-    }
-
-    fn init(&self, _: &Init<'_>) -> Result<()> {
-        Ok(())
-    }
-
-    #[inline(never)]
-    unsafe fn all_reduce(&self, (): &(), call: Collective, (): &()) -> Result<()> {
-        black_box(&call);
-        Ok(())
-    }
-
-    unsafe fn send(&self, (): &(), _: Transfer, (): &()) -> Result<()> {
-        Ok(())
-    }
-
-    unsafe fn recv(&self, (): &(), _: Transfer, (): &()) -> Result<()> {
-        Ok(())
-    }
-}
-
-cclkit_adaptor::register_adaptor!(Idle);
-
 pub(crate) fn measure(criterion: &mut Criterion) {
-    let adaptor = cclkit::Adaptor::find(Idle::NAME).unwrap();
+    let plugin = std::env::current_exe().unwrap().with_file_name("libcclkit_idle.so");
+    let adaptor = cclkit::Adaptor::find(plugin.to_str().unwrap()).unwrap();
     let devices = [0, 1].map(|index| adaptor.open(&Open::new(index)).unwrap());
     // No call waits for the second rank. It is there so that none can be cut short as trivial.
     let comms = Communicator::init_all(&devices, &Config::default()).unwrap();

@@ -1,0 +1,182 @@
+"""Each speed target, and how it is measured."""
+
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from contenders import HERE, Mpi, Shm, Sweep, figures, run
+from plot import draw
+from race import Race, size_name, with_spread
+
+KIB, MIB = 1 << 10, 1 << 20
+SIZES = [8 << 2 * step for step in range(13)]
+
+
+@dataclass(frozen=True)
+class Row:
+    what: str
+    measured: float
+    unit: str
+    at_least: float | None = None
+    at_most: float | None = None
+    remark: str = ""
+
+    @property
+    def is_missed(self) -> bool:
+        is_low = self.at_least is not None and not self.measured >= self.at_least
+        return is_low or (self.at_most is not None and not self.measured <= self.at_most)
+
+
+@dataclass(frozen=True)
+class Setup:
+    built: Path
+    mpis: list[Mpi]
+    torch: Path | None
+    repeats: int
+    plot: Path | None
+
+    def shm(self, name: str, *flags: str) -> Shm:
+        return Shm(name, self.built, flags)
+
+    def costs(self, *arguments: object) -> list[object]:
+        return [self.built / "examples/costs", *arguments]
+
+    def on_ranks(self, ranks: int, cost: str, *arguments: object) -> dict[str, list[float]]:
+        command = self.costs(cost, self.built / "libcclkit_shm.so", *arguments)
+        return figures(run(self.built / "cclkit", "run", "--ranks", ranks, "--", *command))
+
+
+def mean_row(what: str, ratios: Mapping[int, float], at_least: float | None) -> Row:
+    size = min(ratios, key=ratios.__getitem__)
+    remark = f"least {ratios[size]:.2f}x, at {size_name(size)}"
+    return Row(what, statistics.geometric_mean(ratios.values()), "x", at_least, remark=remark)
+
+
+def least_row(what: str, ratios: Mapping[str, float], at_least: float) -> Row:
+    where = min(ratios, key=ratios.__getitem__)
+    return Row(what, ratios[where], "x", at_least, remark=where)
+
+
+def calls(setup: Setup) -> Iterator[Row]:
+    command = setup.costs("calls", setup.built / "libcclkit_idle.so")
+    nanos = figures(run(*command))
+    direct = statistics.median(nanos["direct"])
+    for layer, limit in ("raw", 20), ("safe", 100):
+        cost = statistics.median(nanos[layer]) - direct
+        remark = f"{with_spread(nanos[layer])} against {with_spread(nanos['direct'])} directly"
+        yield Row(f"SDK cost per call, {layer} layer", cost, " ns", at_most=limit, remark=remark)
+    with tempfile.NamedTemporaryFile("r") as trace:
+        run("strace", "-o", trace.name, *command)
+        lines = trace.readlines()
+    writes = [index for index, line in enumerate(lines) if line.startswith("write(1,")]
+    others = writes[-1] - writes[0] + 1 - len(writes)
+    yield Row("system calls among those calls", others, "", at_most=0)
+
+
+def collectives(setup: Setup) -> Iterator[Row]:
+    ours = [setup.shm(memory, "--memory", memory) for memory in ("device", "host")]
+    peers = [mpi.name for mpi in setup.mpis]
+    every: dict[str, dict[str, float]] = {"device": {}, "host": {}}
+    for sweep, device, host in [
+        (Sweep("all_reduce", SIZES), 2.5, 1.8),
+        # Each call then rewrites its input, which cannot stay in a peer's cache.
+        (Sweep("all_reduce", SIZES, in_place=True), None, None),
+        (Sweep("broadcast", SIZES, in_place=True), 1.5, None),
+        (Sweep("reduce", SIZES), 1.5, None),
+        (Sweep("all_gather", SIZES[1:]), 1.5, None),
+        (Sweep("reduce_scatter", SIZES[1:]), 1.5, None),
+        (Sweep("all_to_all", SIZES[1:]), 1.5, None),
+    ]:
+        race = Race(sweep, [*ours, *setup.mpis], setup.repeats)
+        name = sweep.collective + (" in place" if sweep.in_place else "")
+        if setup.plot and name == "all_reduce":
+            draw(race, setup.plot)
+        for memory, target in ("device", device), ("host", host):
+            ratios = race.speedups(memory, peers)
+            every[memory] |= {f"{name}, {size_name(size)}": it for size, it in ratios.items()}
+            yield mean_row(f"{name}, {memory} memory", ratios, target)
+    yield least_row("any of these at any size, device memory", every["device"], 0.9)
+    yield least_row("any of these at any size, host memory", every["host"], 0.7)
+
+
+def crowded(setup: Setup) -> Iterator[Row]:
+    peers = [mpi for mpi in setup.mpis if mpi.yielding]
+    for ranks in 4, 8:
+        sweep = Sweep("all_reduce", [32, KIB, 32 * KIB, MIB], ranks)
+        race = Race(sweep, [setup.shm("device"), *peers], setup.repeats)
+        ratios = race.speedups("device", [mpi.name for mpi in peers])
+        yield mean_row(f"all_reduce, {ranks} ranks on 2 cores", ratios, 1.2)
+
+
+def narrow_floats(setup: Setup) -> Iterator[Row]:
+    dtypes = [setup.shm(dtype, "-d", dtype) for dtype in ("f32", "bf16", "f16")]
+    race = Race(Sweep("all_reduce", [MIB, 4 * MIB, 16 * MIB, 64 * MIB]), dtypes, setup.repeats)
+    for dtype in "bf16", "f16":
+        ratios = {size_name(size): it for size, it in race.speedups(dtype, ["f32"]).items()}
+        yield least_row(f"{dtype} all_reduce from 1 MiB, against f32", ratios, 0.8)
+
+
+def pytorch(setup: Setup) -> Iterator[Row]:
+    if setup.torch is None:
+        raise ValueError("the pytorch part needs --torch")
+    small, large = [4, 64, KIB, 16 * KIB, 64 * KIB], [16 * MIB]
+    launch = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "2"]
+    micros = figures(run(setup.torch, *launch, HERE / "torch_sweep.py", *small, *large))
+    print(f"\nall_reduce from PyTorch: µs per call\n{'':>10}{'cclkit':>16}{'Gloo':>16}")
+    for what, sizes, target in ("4 B to 64 KiB", small, 5), ("16 MiB", large, 2):
+        ratios = {}
+        for size in sizes:
+            ours, gloo = micros[f"cclkit/{size}"], micros[f"gloo/{size}"]
+            print(f"{size_name(size):>10}{with_spread(ours):>16}{with_spread(gloo):>16}")
+            ratios[size_name(size)] = statistics.median(gloo) / statistics.median(ours)
+        yield least_row(f"all_reduce from PyTorch, {what}, against Gloo", ratios, target)
+
+
+def derived(setup: Setup) -> Iterator[Row]:
+    routes = [setup.shm("native"), setup.shm("derived", "--option", "methods=required")]
+    moving = ["broadcast", "all_gather", "all_to_all", "all_to_all_v", "gather", "scatter"]
+    for names, limit in (moving, 2), (["reduce", "reduce_scatter"], 4):
+        for name in names:
+            costs = {}
+            for ranks in 2, 4:
+                race = Race(Sweep(name, [MIB, 8 * MIB, 64 * MIB], ranks), routes, setup.repeats)
+                for size, ratio in race.speedups("native", ["derived"]).items():
+                    costs[f"{ranks} ranks, {size_name(size)}"] = ratio
+            where = max(costs, key=costs.__getitem__)
+            what = f"derived {name}, time against native"
+            yield Row(what, costs[where], "x", at_most=limit, remark=where)
+
+
+def ranks(setup: Setup) -> Iterator[Row]:
+    slowest = [max(setup.on_ranks(8, "init", time.time() + 0.5)["init"]) for _ in range(7)]
+    median = statistics.median(slowest)
+    yield Row("init of 8 ranks", median, " ms", at_most=50, remark=with_spread(slowest))
+    for count in 2, 8:
+        costs = setup.on_ranks(count, "footprint")
+        what = f"memory beyond the buffers, {count} ranks"
+        yield Row(what, max(costs["memory"]), " MiB", at_most=32)
+        what = f"CPU in a wait of 500 ms, {count} ranks"
+        yield Row(what, max(costs["waiting"]), " ms", at_most=5)
+
+
+def scaling(setup: Setup) -> Iterator[Row]:
+    small, large = sizes = [128 * MIB // 10 // 64 * 64, 128 * MIB]
+    memories = [setup.shm(memory, "--memory", memory) for memory in ("device", "host")]
+    race = Race(Sweep("all_reduce", sizes), memories, setup.repeats)
+    copy = {
+        it: statistics.median(figures(run(*setup.costs("memcpy", it)))["memcpy"]) for it in sizes
+    }
+    copy_growth = copy[large] / copy[small] * small / large
+    for memory in "device", "host":
+        growth = race.median(memory, large) / race.median(memory, small) * small / large
+        what = f"time per byte at 128 MiB against 12.8 MiB, {memory} memory"
+        yield Row(what, growth, "x", at_most=copy_growth, remark="the limit is memcpy's")
+
+
+PARTS: dict[str, Callable[[Setup], Iterator[Row]]] = {
+    part.__name__.replace("_", "-"): part
+    for part in (calls, collectives, crowded, narrow_floats, pytorch, derived, ranks, scaling)
+}
