@@ -186,6 +186,7 @@ impl Adaptor for Sim {
                 init.world_size
             )));
         }
+        check_one_machine(init)?;
         let mut id = Id::random()?;
         init.bootstrap.broadcast(0, &mut id.0)?;
         let is_independent = self.has(Feature::IndependentTransfers);
@@ -244,4 +245,15 @@ impl Event<Stream> for SimEvent {
         stream.hold(&self.0);
         Ok(())
     }
+}
+
+/// Ranks on different machines would wait for each other in vain.
+fn check_one_machine(init: &Init<'_>) -> Result<()> {
+    let boot = std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let boots = init.bootstrap.all_gather(&boot)?;
+    let Some(rank) = boots.iter().position(|boot| *boot != boots[0]) else { return Ok(()) };
+    Err(Error::unsupported(format!(
+        "sim joins the ranks of one machine, but ranks 0 and {rank} are on different machines"
+    ))
+    .with_help("join the machines with the adaptor `mixed`, under mpirun"))
 }

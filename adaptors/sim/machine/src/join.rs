@@ -2,12 +2,16 @@
 //!
 //! The id names an abstract socket. The first rank to bind it makes the file and hands it to the
 //! others, so nothing has a name on disk, and no descriptor stays open.
+//!
+//! Test hosts share files, but no abstract sockets. There `STAND_IN_FABRIC` names a folder for the
+//! socket, so that a stand-in spans them as its real library spans hosts.
 
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::path::Path;
 use std::time::Duration;
 
 use cclkit_adaptor::{Error, Result};
@@ -44,11 +48,19 @@ pub(crate) fn shared_file(
     bytes: usize,
     keep_waiting: &dyn Fn() -> Result<()>,
 ) -> Result<OwnedFd> {
-    let name = format!("cclkit-sim-{}", hex::encode(id.0));
-    let address = SocketAddr::from_abstract_name(name).map_err(failed)?;
+    let name = format!("cclkit-sim-{}", hex::encode(&id.0[..16]));
+    let path = std::env::var_os("STAND_IN_FABRIC").map(|folder| Path::new(&folder).join(&name));
+    let address = match &path {
+        Some(path) => SocketAddr::from_pathname(path),
+        None => SocketAddr::from_abstract_name(name),
+    };
+    let address = address.map_err(failed)?;
     loop {
         match UnixListener::bind_addr(&address) {
-            Ok(listener) => return hand_out(&listener, ranks - 1, bytes, keep_waiting),
+            Ok(listener) => {
+                let file = hand_out(&listener, ranks - 1, bytes, keep_waiting);
+                return path.map_or(Ok(()), std::fs::remove_file).map_err(failed).and(file);
+            }
             Err(cause) if cause.kind() == ErrorKind::AddrInUse => {}
             Err(cause) => return Err(failed(cause)),
         }

@@ -97,7 +97,8 @@ impl Comm {
         let cancel = Some(Cancel::new(self.aborted));
         let join = Join { cancel, ..Join::new(id, self.rank, self.ranks) };
         let group = Group::join(&self.board.device, join, Sharing::Serialised).map_err(system)?;
-        let place = (setting("NCCL_HOSTID", String::new()), self.board.device.index());
+        let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+        let place = (setting("NCCL_HOSTID", host), self.board.device.index());
         let place = BuildHasherDefault::<DefaultHasher>::default().hash_one(place);
         let allowed = cfg!(feature = "recent") && setting("NCCL_MULTI_RANK_GPU_ENABLE", 0) != 0;
         let shared = group.shares(place).map_err(system)?;
