@@ -207,7 +207,7 @@ impl Launch {
                 }
                 Ok(UniqueId { address, secret, may_open_later: true })
             }
-            _ if self.spans_hosts && self.launcher == "mpirun" => through_mpi::share(timeout),
+            _ if self.spans_hosts && self.serves_mpi() => through_mpi::share(timeout),
             _ if self.spans_hosts
                 && let Some((host, port)) = self.store()? =>
             {

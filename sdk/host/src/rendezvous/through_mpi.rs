@@ -1,4 +1,4 @@
-//! How rank 0 hands an id to the other ranks of a job that `mpirun` spread over hosts.
+//! How rank 0 hands an id to the other ranks of a job that spans hosts and has MPI.
 
 use std::time::{Duration, Instant};
 
