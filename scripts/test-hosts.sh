@@ -110,6 +110,11 @@ bytes_sent() {
     on_host "$1" cat /sys/class/net/eth0/statistics/tx_bytes
 }
 
+# Makes the adaptor nccl load the stand-in, which then spans the hosts. Its data crosses no link.
+use_nccl_stand_in() {
+    export CCLKIT_NCCL_LIBRARY=${built:?}/libstand_in_nccl.so STAND_IN_FABRIC=$work
+}
+
 # launch openmpi|mpich|torchrun RANKS COMMAND...
 # RANKS gives each host's share, from node0 on: 2,2 or 3,2. The ranks get the exported variables.
 # The job has $job_seconds, or 600.
@@ -140,7 +145,7 @@ launch() {
         local agents=() agent status=0
         bin=$(python_env torch-newest)/bin
         for index in "${!shares[@]}"; do
-            on_host "${hosts[index]}" env PATH="$bin:$PATH" OMP_NUM_THREADS=1 "${limit[@]}" torchrun \
+            on_host "${hosts[index]}" env -u PYTHONDONTWRITEBYTECODE PATH="$bin:$PATH" OMP_NUM_THREADS=1 "${limit[@]}" torchrun \
                 --nnodes "${#shares[@]}" --node-rank "$index" --nproc-per-node "${shares[index]}" \
                 --master-addr node0 --log-dir "$work/torchrun" --no-python "$@" </dev/null &
             agents+=($!)
