@@ -5,6 +5,7 @@
 
 mod launcher;
 mod library;
+mod pause;
 mod process;
 mod search;
 pub mod sys;

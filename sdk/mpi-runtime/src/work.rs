@@ -2,19 +2,16 @@
 
 use std::any::Any;
 use std::ffi::{c_int, c_void};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use cclkit_adaptor::Result;
 
+use crate::pause::pause;
 use crate::sys::{Functions, Handle};
 use crate::{Mpi, call, post};
 
 /// MPI moves data only while it is polled, and only a little each time.
 const POLLS_PER_TURN: usize = 8;
-/// After this a wait sleeps between turns, for a share of the time that it has taken so far.
-const YIELD_FOR: Duration = Duration::from_micros(500);
-const SLEEP_SHARE: u32 = 256;
-const LONGEST_SLEEP: Duration = Duration::from_millis(2);
 
 /// Dropping it with requests pending ends the process's use of MPI.
 pub struct Work {
@@ -89,10 +86,7 @@ impl Work {
             }
             check()?;
             self.mpi.check_intact()?;
-            match since.get_or_insert_with(Instant::now).elapsed() {
-                waited if waited < YIELD_FOR => std::thread::yield_now(),
-                waited => std::thread::sleep((waited / SLEEP_SHARE).min(LONGEST_SLEEP)),
-            }
+            pause(*since.get_or_insert_with(Instant::now));
         }
         Ok(())
     }
