@@ -83,8 +83,11 @@ impl Monitor {
     }
 
     pub(super) fn run(mut self, commands: &Receiver<Command>) {
+        // The ranks of a large job look less often, since many of them may share a machine.
+        let period =
+            Duration::from_millis(self.world_size().min(1000) as u64).max(Watchdog::PERIOD);
         loop {
-            for (link, arrival) in self.board.turn(Watchdog::PERIOD, Some(&self.shared.waker)) {
+            for (link, arrival) in self.board.turn(period, Some(&self.shared.waker)) {
                 match arrival {
                     Ok(message) => self.receive(link, message),
                     Err(end) => self.lose(link, end),
