@@ -48,6 +48,10 @@ impl Comm {
         tag: c_int,
     ) -> Result<()> {
         let (byte, comm) = (self.byte(), self.raw);
+        // A recv answers the peer's offer at once, and the peer's data then fills the link. Our own
+        // offer must be out by then, or the two directions take turns.
+        let mut transfers = Vec::from_iter(transfers);
+        transfers.sort_by_key(|transfer| transfer.direction == Direction::Recv);
         for transfer in transfers {
             for piece in pieces(transfer.bytes(), self.max_bytes) {
                 let start = transfer.buffer.wrapping_byte_add(piece.start);

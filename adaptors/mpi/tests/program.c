@@ -23,7 +23,7 @@ static uint32_t rank, ranks;
 #define OK(call) REQUIRE((call) == CCLKIT_OK)
 
 static void join(void) {
-    OK(cclkit_comm_from_launcher("mpi", NULL, &device, &comm, &error));
+    OK(cclkit_comm_from_launcher(NULL, NULL, &device, &comm, &error));
     OK(cclkit_comm_rank(comm, &rank, &error));
     OK(cclkit_comm_world_size(comm, &ranks, &error));
     OK(cclkit_stream_create(device, &stream, &error));

@@ -7,6 +7,7 @@ mod launcher;
 mod library;
 mod pause;
 mod process;
+mod progress;
 mod search;
 pub mod sys;
 mod work;

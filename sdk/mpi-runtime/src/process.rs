@@ -10,10 +10,10 @@ use std::time::Duration;
 use cclkit_adaptor::{Error, ErrorKind, Result, tracing};
 use parking_lot::Mutex;
 
-use crate::Library;
 use crate::launcher::Launcher;
 use crate::library::answer;
 use crate::sys::{Constants, Functions, THREAD_MULTIPLE, THREAD_SERIALIZED};
+use crate::{Library, progress};
 
 /// How long a process that exits with a failure waits for the others to finalise too.
 const FAILED_EXIT_TIME: Duration = Duration::from_secs(5);
@@ -53,7 +53,16 @@ impl Mpi {
     pub fn start(limit: Duration) -> Result<&'static Self> {
         let library = Library::get()?;
         library.check_launcher()?;
-        STARTED.get_or_init(|| Self::join(library, limit)).as_ref().map_err(Error::clone)
+        let mut is_first = false;
+        let started = STARTED.get_or_init(|| {
+            is_first = true;
+            Self::join(library, limit)
+        });
+        let mpi = started.as_ref().map_err(Error::clone)?;
+        if is_first && mpi.is_concurrent() {
+            progress::start(mpi)?;
+        }
+        Ok(mpi)
     }
 
     fn join(library: &'static Library, limit: Duration) -> Result<Self> {
@@ -178,6 +187,7 @@ extern "C" fn finalise_at_exit(status: c_int, process: *mut c_void) {
     let is_forked = process as usize != std::process::id() as usize;
     let Some(Ok(mpi)) = STARTED.get().filter(|_| !is_forked) else { return };
     mpi.exiting.store(true, SeqCst);
+    progress::stop();
     if mpi.users.load(SeqCst) > 0 || mpi.check_intact().is_err() || mpi.library.is_finalised() {
         return;
     }

@@ -68,6 +68,9 @@ functions! {
     MPI_Group_free(*mut Handle);
     MPI_Comm_create_group(Handle, Handle, c_int, *mut Handle);
     MPI_Comm_free(*mut Handle);
+    MPI_Comm_create_keyval(In, In, *mut c_int, Out);
+    MPI_Comm_set_attr(Handle, c_int, Out);
+    MPI_Iprobe(c_int, c_int, Handle, *mut c_int, Out);
     MPI_Test(*mut Handle, *mut c_int, Out);
     MPI_Reduce_local(In, Out, c_int, Handle, Handle);
     MPI_Isend(In, c_int, Handle, c_int, c_int, Handle, *mut Handle);
