@@ -28,7 +28,7 @@ cclkit_adaptor::register_adaptor!(Idle);
 fn wait(cancel: &Cancel) -> cclkit::Result<()> {
     loop {
         cancel.check()?;
-        std::thread::sleep(Duration::from_secs(1));
+        std::thread::sleep(Duration::from_millis(300));
     }
 }
 
