@@ -89,9 +89,10 @@ impl Comm {
     }
 
     /// Open MPI's non-blocking reductions pass whole buffers up a tree and down again, which uses
-    /// a link in one direction at a time.
+    /// a link in one direction at a time. MPICH's do little better between two ranks.
     fn prefers_shares(&self, share_bytes: usize) -> bool {
-        self.mpi.library.abi == Abi::OpenMpi && self.ranks > 1 && share_bytes >= LARGE_SHARE
+        let is_slow = self.ranks == 2 || self.ranks > 2 && self.mpi.library.abi == Abi::OpenMpi;
+        is_slow && share_bytes >= LARGE_SHARE
     }
 
     /// Sends each rank its share of the input, and folds what comes into `output` with MPI's op.
