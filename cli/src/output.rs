@@ -38,7 +38,8 @@ pub(crate) fn write_raw(bytes: &[u8]) -> Result<()> {
 /// Prints `text`, escaped, and a line end to standard error.
 pub(crate) fn print_aside(text: impl Display) {
     // There is nowhere left to report a failure of standard error.
-    let _ = writeln!(io::stderr(), "{}", escaped(text));
+    // One write, so that the lines of a job's processes do not run into each other.
+    let _ = io::stderr().write_all((escaped(text) + "\n").as_bytes());
 }
 
 /// Prints an error and its help to standard error.
