@@ -133,7 +133,7 @@ launch() {
         bin=$(python_env openmpi)/bin
         on_host node0 env PATH="$bin:$PATH" "${limit[@]}" mpirun --allow-run-as-root --bind-to none \
             --prtemca plm_ssh_agent "$work/agent" --prtemca plm_ssh_no_tree_spawn 1 \
-            --mca pml ob1 --mca btl self,sm,tcp --mca mpi_yield_when_idle 1 \
+            --mca pml ob1 --mca btl self,sm,tcp --mca mpi_yield_when_idle 0 \
             --host "$list" -np "$total" "$@" </dev/null
         ;;
     mpich)

@@ -104,7 +104,9 @@ pub(crate) fn run(
     })?;
     comparison.finish(&mut report);
     if let Some((theirs, _)) = &live {
-        report.notes.extend(theirs.notes.iter().map(|note| format!("The reference: {note}")));
+        let news = theirs.notes.iter().filter(|note| !report.notes.contains(note));
+        let news: Vec<_> = news.map(|note| format!("The reference: {note}")).collect();
+        report.notes.extend(news);
         report.seconds += theirs.seconds;
     }
     Ok(report)
