@@ -27,6 +27,8 @@ pub use cases::{Level, MAX_RANKS};
 #[doc(hidden)]
 pub use launched::{Job, Member};
 pub use rank::serve_if_rank;
+#[doc(hidden)]
+pub use reference::check_recording_bytes;
 pub use reference::{Recorder, Recording, Reference};
 pub use suite::{Settings, Suite};
 #[doc(hidden)]

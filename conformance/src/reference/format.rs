@@ -67,3 +67,15 @@ pub(super) fn decode(file: &[u8]) -> Result<Body> {
     }
     postcard::from_bytes(body).map_err(|_| altered("its content cannot be read"))
 }
+
+/// For the fuzzer and a property test: reads `bytes` as a file, and as a body whose checksum fits.
+///
+/// # Panics
+/// If what was read does not survive being written and read again, or the reader itself does.
+pub fn check_recording_bytes(bytes: &[u8]) {
+    for body in [decode(bytes), decode(&seal(bytes))].into_iter().flatten() {
+        let written = encode(&body).expect("what was read can be written");
+        let again = decode(&written).and_then(|body| encode(&body));
+        assert_eq!(again.expect("what was written can be read"), written);
+    }
+}

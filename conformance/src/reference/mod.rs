@@ -15,6 +15,7 @@ use std::sync::atomic::AtomicBool;
 
 use cclkit::{Adaptor, Error, Result};
 
+pub use format::check_recording_bytes;
 pub use recorder::Recorder;
 pub use recording::Recording;
 

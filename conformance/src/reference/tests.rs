@@ -184,6 +184,7 @@ proptest! {
             let end = (start + usize::from(removed % 3)).min(body.len());
             body.splice(start..end, put.into_iter().take(room / 3));
         }
+        check_recording_bytes(&body);
         let Ok(read) = decode(&seal(&body)) else { return Ok(()) };
         let recording = Recording { body: Box::new(read), path: None };
         let (mut comparison, mut report) = (Comparison::new(&recording), empty_report());
