@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use cclkit::{Adaptor, Config, Error, Result};
 
 /// Holds the adaptor that a trial's process is to ask.
-const VARIABLE: &str = "CCLKIT_DOCTOR_TRIAL";
+const VARIABLE: &str = "_CCLKIT_DOCTOR_TRIAL";
 
 /// The status of a process that got its answers. A library that gives up exits with 0 or 1.
 const ANSWERED: i32 = 73;

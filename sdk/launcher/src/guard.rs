@@ -9,7 +9,7 @@ use cclkit::Result;
 use crate::supervise::{Children, supervise};
 
 /// Holds the guard's process id in its copy.
-pub(crate) const GUARDED_BY: &str = "CCLKIT_GUARDED_BY";
+pub(crate) const GUARDED_BY: &str = "_CCLKIT_GUARDED_BY";
 
 /// Runs this program again with the same arguments, and returns the exit status to end with. In
 /// that copy it returns `None` at once.
