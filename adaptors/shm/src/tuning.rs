@@ -74,7 +74,7 @@ pub(crate) const SPINS: u32 = 256;
 pub(crate) const YIELD_FOR: Duration = Duration::from_millis(1);
 /// A yield that takes this long gave a whole time slice to other work.
 pub(crate) const SLOW_YIELD: Duration = Duration::from_micros(750);
-/// After a slow yield, a thread goes straight to sleep for this long: sleepers are woken at once.
+/// After slow yields, a thread goes straight to sleep for up to this long: sleepers are woken at once.
 pub(crate) const SHUN_YIELD_FOR: Duration = Duration::from_millis(100);
 /// A sleeper looks at the cancel flag this often.
 pub(crate) const NAP: Duration = Duration::from_millis(20);

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use cclkit_adaptor::{Cancel, Error, ErrorKind, Result};
 
@@ -10,7 +10,8 @@ use crate::signal::{Bell, Failure};
 use crate::tuning::{GRACE, SHUN_YIELD_FOR, SLOW_YIELD, SPINS, YIELD_FOR};
 
 thread_local! {
-    static LAST_SLOW_YIELD: Cell<Option<Instant>> = const { Cell::new(None) };
+    /// When the last slow yield ended, and for how long after it the thread makes none.
+    static SHUNNING: Cell<Option<(Instant, Duration)>> = const { Cell::new(None) };
 }
 
 pub(crate) struct Waiter {
@@ -81,7 +82,7 @@ impl Waiter {
 
 fn yield_until(ready: &mut dyn FnMut() -> bool) -> bool {
     let start = Instant::now();
-    if LAST_SLOW_YIELD.get().is_some_and(|last| start - last < SHUN_YIELD_FOR) {
+    if SHUNNING.get().is_some_and(|(since, length)| start - since < length) {
         return false;
     }
     let mut before = start;
@@ -89,7 +90,10 @@ fn yield_until(ready: &mut dyn FnMut() -> bool) -> bool {
         std::thread::yield_now();
         let after = Instant::now();
         if after - before > SLOW_YIELD {
-            LAST_SLOW_YIELD.set(Some(after));
+            // One slow yield may be a peer's own work. Only cores that stay busy earn a long pause.
+            let recent = SHUNNING.get().filter(|&(since, length)| before - since < 2 * length);
+            let length = recent.map_or(SLOW_YIELD, |(_, length)| (4 * length).min(SHUN_YIELD_FOR));
+            SHUNNING.set(Some((after, length)));
             return false;
         }
         if ready() {
