@@ -4,9 +4,7 @@ use std::ffi::c_void;
 use std::ops::Range;
 use std::slice;
 
-use cclkit::{
-    Call, Collective, Communicator, DType, Direction, Op, Result, Route, Scalar, Stream, Transfer,
-};
+use cclkit::{Call, Collective, Communicator, DType, Op, Result, Route, Scalar, Stream, Transfer};
 
 use crate::pipeline::Slot;
 
@@ -61,7 +59,7 @@ impl Crossing {
                 Self::Spread { edges } => over.spread(&edges, None),
                 Self::Broadcast { bytes, from } => over
                     .collective(over.in_place(Call::Broadcast, bytes, DType::U8).with_root(from)),
-                Self::Transfers(transfers) => over.batch(transfers),
+                Self::Transfers(transfers) => over.batch(&transfers),
             }
         }
     }
@@ -103,7 +101,7 @@ impl Over<'_> {
         };
         // SAFETY: the caller's promise; the inbox holds a share from each island.
         unsafe {
-            self.batch(self.peers().flat_map(trade).collect())?;
+            self.batch(&self.peers().flat_map(trade).collect::<Vec<_>>())?;
             inbox(self.link.rank()).copy_from_nonoverlapping(own, bytes);
             let input = |island| slice::from_raw_parts(inbox(island).cast(), bytes);
             let inputs: Vec<_> = (0..self.link.world_size()).map(input).collect();
@@ -126,15 +124,12 @@ impl Over<'_> {
             }
         }
         // SAFETY: the caller's promise.
-        unsafe { self.batch(transfers) }
+        unsafe { self.batch(&transfers) }
     }
 
-    unsafe fn batch(&self, mut transfers: Vec<Transfer>) -> Result<()> {
-        // Were a receive first, the peer would start its data before it could answer our send,
-        // and on one connection the two directions would take turns.
-        transfers.sort_by_key(|transfer| transfer.direction == Direction::Recv);
+    unsafe fn batch(&self, transfers: &[Transfer]) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.link.raw().batch(&transfers, self.stream) }.and_then(|()| self.stream.sync())
+        unsafe { self.link.raw().batch(transfers, self.stream) }.and_then(|()| self.stream.sync())
     }
 
     unsafe fn collective(&self, call: Collective) -> Result<()> {
