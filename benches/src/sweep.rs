@@ -160,12 +160,8 @@ impl<'a> Sweep<'a> {
         events: Sender<(usize, Option<Answer>)>,
         ranks: &mut Ranks,
     ) -> Result<()> {
-        let name = self.adaptor.name();
         let job = Job {
-            adaptor: self
-                .adaptor
-                .path()
-                .map_or(name.into(), |path| format!("{}#{name}", path.display())),
+            adaptor: self.adaptor.choice(),
             options: self.config.options.to_string(),
             timeout: self.config.timeout,
             id: id.to_bytes().to_vec(),

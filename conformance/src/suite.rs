@@ -99,10 +99,7 @@ impl Suite {
         };
         adaptor.device_index(0)?;
         let setup = Setup {
-            adaptor: match &subject.path {
-                Some(path) => format!("{path}#{}", subject.name),
-                None => subject.name.clone(),
-            },
+            adaptor: adaptor.choice(),
             options: config.options.iter().map(|(key, value)| (key.into(), value.into())).collect(),
             rank: 0,
             ranks: 0,

@@ -28,14 +28,10 @@ pub fn serve_if_trial() {
 
 /// An error if `probe` or `device_count` would end this process, or never return.
 pub(crate) fn survives(adaptor: &Adaptor) -> Result<()> {
-    let choice = match adaptor.path() {
-        Some(path) => format!("{}#{}", path.display(), adaptor.name()),
-        None => adaptor.name().to_owned(),
-    };
     let (limit, started) = (Config::from_env()?.timeout, Instant::now());
     let failed = |cause| Error::system("trying the adaptor in a process of its own", cause);
     let mut command = cclkit::program::command("cclkit-trial");
-    command.env(VARIABLE, choice).stdin(Stdio::null()).stdout(Stdio::null());
+    command.env(VARIABLE, adaptor.choice()).stdin(Stdio::null()).stdout(Stdio::null());
     let mut child = command.spawn().map_err(failed)?;
     let fate = loop {
         match child.try_wait().map_err(failed)? {

@@ -51,6 +51,15 @@ impl Adaptor {
         self.path.as_deref()
     }
 
+    /// What [`find`](Self::find) takes to load the same adaptor in another process.
+    #[doc(hidden)]
+    pub fn choice(&self) -> String {
+        match self.path() {
+            Some(path) => format!("{}#{}", path.display(), self.name()),
+            None => self.name().to_owned(),
+        }
+    }
+
     /// The major and minor version of the ABI that it was built for.
     pub fn abi_version(&self) -> (u32, u32) {
         self.abi_version
