@@ -298,7 +298,7 @@ impl<'a> Steps<'a> {
         if !self.shared.waiter.spin(1, is_posted) {
             note = self.block_for_stamp(peer)?;
         }
-        if self.ranks == 2 && peer != self.rank {
+        if self.ranks == 2 {
             // A rank posts a step only when it has read all of the earlier ones.
             self.state.all_finished = self.state.all_finished.max(step - 1);
         }

@@ -161,35 +161,30 @@ impl Queue<'_> {
     /// Returns how many bytes are through.
     unsafe fn post(&mut self, message: &Transfer) -> usize {
         let (step, total) = (self.end.step, message.bytes());
+        let place = self.mailbox.place(step);
         let from = message.buffer.cast::<u8>().wrapping_add(self.moved);
         if self.moved == 0
             && total >= LEND_MESSAGE_FROM
             && let Some(offset) = self.shared.heap.offset_of(from, total)
         {
             // SAFETY: the cell is free, and its payload aligned.
-            unsafe {
-                self.mailbox.place(step).payload(size_of::<usize>()).cast::<usize>().write(offset)
-            };
-            self.mailbox.place(step).stamp().post(step, digest(total, 0) | LENT);
+            unsafe { place.payload(size_of::<usize>()).cast::<usize>().write(offset) };
+            place.stamp().post(step, digest(total, 0) | LENT);
             self.lending = true;
             return 0;
         }
         let bytes = self.piece_bytes();
         // SAFETY: the payload is free, and the piece lies in the message.
-        unsafe { self.end.courier.copy(self.mailbox.place(step).payload(bytes), from, bytes) };
-        self.mailbox.place(step).stamp().post(step, digest(total, 0));
+        unsafe { self.end.courier.copy(place.payload(bytes), from, bytes) };
+        place.stamp().post(step, digest(total, 0));
         bytes
     }
 
     /// Returns how many bytes are through.
     unsafe fn read(&mut self, message: &Transfer) -> Result<usize> {
         let (step, total) = (self.end.step, message.bytes());
-        let note = self
-            .mailbox
-            .place(step)
-            .stamp()
-            .read(step)
-            .filter(|note| note & !LENT == digest(total, 0));
+        let place = self.mailbox.place(step);
+        let note = place.stamp().read(step).filter(|note| note & !LENT == digest(total, 0));
         let lent = note.ok_or_else(|| self.wrong_size(message))? & LENT != 0;
         let to = message.buffer.cast::<u8>().wrapping_add(self.moved);
         let bytes = if lent { total - self.moved } else { self.piece_bytes() };
@@ -198,13 +193,12 @@ impl Queue<'_> {
         // the step is finished.
         unsafe {
             if lent {
-                let offset =
-                    self.mailbox.place(step).payload(size_of::<usize>()).cast::<usize>().read();
+                let offset = place.payload(size_of::<usize>()).cast::<usize>().read();
                 let from = self.end.view.of(&self.shared.heaps[message.peer], offset, bytes)?;
                 deliver(to, from, bytes, streams);
                 self.shared.confirm_borrowed()?;
             } else {
-                deliver(to, self.mailbox.place(step).payload(bytes), bytes, streams);
+                deliver(to, place.payload(bytes), bytes, streams);
             }
         }
         self.mailbox.finished().set(step);
