@@ -80,6 +80,7 @@ fn small_number(op: Op, index: usize, rank: usize, ranks: usize) -> u64 {
         Op::Prod | Op::PreMulSum if takes_part => 1 + random % 2,
         Op::Prod => 1,
         Op::Sum | Op::Avg | Op::PreMulSum => 0,
+        _ => unreachable!("no inputs are defined for {op}"),
     }
 }
 
@@ -99,6 +100,7 @@ fn fields(dtype: DType) -> Option<(u32, u32)> {
         DType::BF16 => Some((7, 127)),
         DType::F8E4M3 => Some((3, 7)),
         DType::F8E5M2 => Some((2, 15)),
+        _ => unreachable!("no inputs are defined for {dtype}"),
     }
 }
 

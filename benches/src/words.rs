@@ -18,7 +18,7 @@ pub(crate) fn dtype_name(dtype: DType) -> &'static str {
         DType::F32 => "float",
         DType::F64 => "double",
         DType::BF16 => "bfloat16",
-        DType::F8E4M3 | DType::F8E5M2 => dtype.name(),
+        _ => dtype.name(),
     }
 }
 

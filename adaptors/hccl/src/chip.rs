@@ -41,13 +41,13 @@ pub(crate) fn reduction(call: Collective) -> Result<(HcclDataType, HcclReduceOp)
         F32 => HCCL_DATA_TYPE_FP32,
         F64 => HCCL_DATA_TYPE_FP64,
         BF16 => HCCL_DATA_TYPE_BFP16,
-        U8 | U32 | F8E4M3 | F8E5M2 => return lacking(),
+        _ => return lacking(),
     };
     match call.op {
         Sum => Ok((dtype, HCCL_REDUCE_SUM)),
         Prod => Ok((dtype, HCCL_REDUCE_PROD)),
         Max => Ok((dtype, HCCL_REDUCE_MAX)),
         Min => Ok((dtype, HCCL_REDUCE_MIN)),
-        Avg | PreMulSum => lacking(),
+        _ => lacking(),
     }
 }

@@ -21,7 +21,7 @@ pub(crate) fn handles(mpi: &Constants, dtype: DType, op: Op) -> Result<(Handle, 
         DType::U64 => mpi.MPI_UINT64_T,
         DType::F32 => mpi.MPI_FLOAT,
         DType::F64 => mpi.MPI_DOUBLE,
-        DType::F16 | DType::BF16 | DType::F8E4M3 | DType::F8E5M2 => return Err(lacking()),
+        _ => return Err(lacking()),
     };
     let operation = match op {
         Op::Sum => mpi.MPI_SUM,
@@ -30,7 +30,7 @@ pub(crate) fn handles(mpi: &Constants, dtype: DType, op: Op) -> Result<(Handle, 
         Op::Max | Op::Min if dtype.is_float() => return Err(lacking()),
         Op::Max => mpi.MPI_MAX,
         Op::Min => mpi.MPI_MIN,
-        Op::Avg | Op::PreMulSum => return Err(lacking()),
+        _ => return Err(lacking()),
     };
     Ok((datatype, operation))
 }

@@ -112,6 +112,7 @@ impl Operation {
             Op::Min | Op::Max => &[Values::Exact, Values::NotFinite],
             Op::Prod | Op::PreMulSum => &[Values::Exact, Values::Rounding],
             Op::Sum | Op::Avg => Values::ALL,
+            op => unreachable!("no inputs are defined for {op}"),
         }
     }
 
@@ -156,6 +157,7 @@ impl Operation {
             (.., Op::Min | Op::Max) => Rule::MinMax,
             (.., Op::Avg) => Rule::Avg,
             (.., Op::PreMulSum) => Rule::PreMulSum,
+            (.., op) => unreachable!("no rule covers {op}"),
         }
     }
 

@@ -70,6 +70,7 @@ impl Reduction {
             Op::Sum | Op::Prod | Op::Min | Op::Max => factors.len() - 1,
             Op::PreMulSum => factors.len(),
             Op::Avg => factors.len() + 1,
+            _ => unreachable!("the oracle has no {op}"),
         };
         let growth = Format::of(dtype).filter(|_| !exact).map(|format| format.growth(roundings));
         Self { dtype, op, factors, growth }
@@ -105,6 +106,7 @@ impl Reduction {
             Op::PreMulSum => elements
                 .zip(&self.factors)
                 .fold(0, |sum, (bits, &factor)| sum.wrapping_add(bits.wrapping_mul(factor))),
+            op => unreachable!("the oracle has no {op}"),
         }
     }
 

@@ -26,6 +26,7 @@ impl Format {
             DType::I8 | DType::U8 | DType::I32 | DType::U32 | DType::I64 | DType::U64 => {
                 return None;
             }
+            _ => unreachable!("the oracle has no {dtype}"),
         };
         Some(Self { exponent_bits, precision })
     }

@@ -105,6 +105,6 @@ fn twin(dtype: DType) -> Option<(DType, &'static str)> {
         DType::I64 => (DType::U64, unsigned),
         DType::BF16 => (DType::F16, "bf16 taken for f16"),
         DType::F16 => (DType::BF16, "f16 taken for bf16"),
-        DType::F8E4M3 | DType::F8E5M2 | DType::F32 | DType::F64 => return None,
+        _ => return None,
     })
 }

@@ -44,7 +44,8 @@ macro_rules! optional_calls {
 /// One open device of a vendor's collective library.
 ///
 /// Ten methods are required. The host calls an optional one only where
-/// [`capabilities`](Self::capabilities) declares it, and derives what is missing.
+/// [`capabilities`](Self::capabilities) declares it, and derives what is missing. Whatever a later
+/// release adds to this trait is optional too.
 ///
 /// # Order
 /// A call that takes a stream happens after the earlier work on that stream, and before the later.
@@ -223,8 +224,11 @@ pub trait Adaptor: Sized + Send + Sync + 'static {
     }
 
     /// Ends the communicator's calls, queued or blocked, without waiting for a peer or for a lock
-    /// that a stuck call holds. The host calls it at most once, and starts no call afterwards.
-    /// What it cut short must give an error: from its call, `stream_sync` or `async_error`.
+    /// that a stuck call holds. What it cut short must give an error: from its call, `stream_sync`
+    /// or `async_error`.
+    ///
+    /// The host calls it at most once. A call that another thread had already begun may still arrive
+    /// afterwards, and so may `async_error`: keep what they need until `comm` is dropped.
     fn abort(&self, comm: &Self::Comm) -> Result<()> {
         Err(missing("abort"))
     }

@@ -65,6 +65,14 @@ impl Default for Capabilities {
     }
 }
 
+// The ABI's tables have no room beyond these.
+const _: () = assert!(
+    DType::ALL.len() <= u32::BITS as usize
+        && Feature::ALL.len() <= u64::BITS as usize
+        && Op::ALL.len() <= abi::CCLKIT_OP_SLOTS
+        && Call::ALL.len() <= abi::CCLKIT_CALL_SLOTS
+);
+
 fn mask(dtypes: &[DType]) -> u32 {
     dtypes.iter().fold(0, |mask, dtype| mask | 1 << dtype.code())
 }

@@ -7,7 +7,10 @@ use crate::named::named_enum;
 named_enum! {
     /// The type of a buffer's elements: NCCL's twelve, under NCCL's numbers.
     ///
-    /// The enum is exhaustive on purpose, so that a vendor maps it with no default arm.
+    /// A later release may add one. The host passes an adaptor only the dtypes that it declares, so
+    /// a `match` may refuse all others in its last arm. Declare those that the `match` maps: after a
+    /// rebuild, [`ALL`](Self::ALL) holds the new ones too.
+    #[non_exhaustive]
     pub enum DType as "dtype" {
         /// Signed, 8 bits.
         I8 = (CCLKIT_DTYPE_I8, "i8"),
@@ -56,7 +59,8 @@ impl DType {
 }
 
 named_enum! {
-    /// How a reduction combines the ranks' elements. Exhaustive, as [`DType`] is.
+    /// How a reduction combines the ranks' elements. It may grow, as [`DType`] does.
+    #[non_exhaustive]
     pub enum Op as "op" {
         /// The sum; integers wrap.
         Sum = (CCLKIT_OP_SUM, "sum"),

@@ -1,8 +1,9 @@
 //! All that a vendor sees of cclkit: implement [`Adaptor`], then call [`register_adaptor!`].
 //!
 //! The crate then works as an `rlib` that a program bundles, and as a `cdylib` that any host
-//! loads. Both go through the C table in [`abi`].
+//! loads. Both go through the C table of `include/cclkit_adaptor.h`.
 
+#[doc(hidden)]
 pub mod abi;
 mod adaptor;
 mod call;

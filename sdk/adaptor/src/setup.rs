@@ -59,7 +59,8 @@ pub trait Bootstrap {
 pub struct Cancel(&'static AtomicU32);
 
 impl Cancel {
-    /// A view of `flag`, which counts as raised when it is not zero.
+    /// A view of `flag`, which counts as raised when it is not zero. No part of the stable API.
+    #[doc(hidden)]
     pub const fn new(flag: &'static AtomicU32) -> Self {
         Self(flag)
     }

@@ -119,7 +119,7 @@ impl Stream {
     pub fn zeros<T: Element>(&self, len: usize) -> Result<Buffer<T>> {
         const PIECE: usize = 1 << 20;
         let mut buffer = Buffer::alloc(self, len)?;
-        self.fill(&mut buffer, vec![T::zeroed(); len.min(PIECE)])?;
+        self.fill(&mut buffer, vec![T::default(); len.min(PIECE)])?;
         Ok(buffer)
     }
 
@@ -137,7 +137,7 @@ impl Stream {
     /// The values in `buffer`.
     pub fn download<T: Element>(&self, buffer: &Buffer<T>) -> Result<Vec<T>> {
         let source = buffer.for_reading(self)?;
-        let mut values = vec![T::zeroed(); buffer.len()];
+        let mut values = vec![T::default(); buffer.len()];
         let copy = Memcpy::new(
             CopyKind::ToHost,
             values.as_mut_ptr().cast(),

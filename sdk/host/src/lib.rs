@@ -16,6 +16,8 @@
 //! A call flows one way: `communicator` checks it, `routes` picks how to do it, and `driver`
 //! passes it through the plugin's C table. Bridges with pointers and streams of their own use
 //! [`Communicator::raw`].
+//!
+//! Items that are hidden from these docs serve cclkit's own crates, and are no part of the stable API.
 
 #[doc(hidden)]
 pub mod bridge;
@@ -45,11 +47,11 @@ pub use device::{Device, Memory};
 pub use element::{Element, F8E4M3, F8E5M2, Reduction};
 pub use half::{bf16, f16};
 pub use plugin::{Adaptor, BrokenPlugin, Discovery};
+pub use rendezvous::{Launch, UniqueId};
 #[doc(hidden)]
-pub use rendezvous::crew;
-#[doc(hidden)]
-pub use rendezvous::fuzzing::check_rendezvous_bytes;
-pub use rendezvous::{Launch, MAX_WORLD_SIZE, UniqueId};
+pub use rendezvous::{MAX_WORLD_SIZE, crew, fuzzing::check_rendezvous_bytes};
 pub use routes::Route;
-pub use settings::{Config, parse_timeout};
+pub use settings::Config;
+#[doc(hidden)]
+pub use settings::parse_timeout;
 pub use stream::{Event, Stream};

@@ -1,4 +1,5 @@
-//! Starting the running program again, which the suite does for its ranks.
+//! Starting the running program again, which the suite does for its ranks. It is no part of the stable
+//! API.
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;

@@ -57,20 +57,15 @@ impl Job {
 
     /// Makes `adaptor` the ranks' default, by a name that holds in any working directory.
     pub fn choose(&mut self, adaptor: &Adaptor) {
-        let mut choice = OsString::new();
-        if let Some(path) = adaptor.path() {
-            choice.extend([path.as_os_str(), "#".as_ref()]);
-        }
-        choice.push(adaptor.name());
-        self.set("CCLKIT_ADAPTOR", &choice);
+        self.set("CCLKIT_ADAPTOR", &adaptor.choice());
     }
 
     /// Makes `options` the ranks' default.
     pub fn set_options(&mut self, options: &Options) {
-        self.set("CCLKIT_OPTIONS", options.to_string().as_ref());
+        self.set("CCLKIT_OPTIONS", &options.to_string());
     }
 
-    fn set(&mut self, name: &str, value: &OsStr) {
+    fn set(&mut self, name: &str, value: &str) {
         for command in &mut self.ranks {
             command.env(name, value);
         }

@@ -11,7 +11,9 @@ use cclkit_adaptor::{
 };
 
 use crate::api::{Api, Handle, call, ncclScalarHostImmediate, version_text};
-use crate::{Comm, Stream, Vendor, out};
+use crate::comm::Comm;
+use crate::stream::Stream;
+use crate::{Vendor, out};
 
 /// The adaptor of `V`, to pass to `register_adaptor!`.
 pub struct NcclLike<V: Vendor> {

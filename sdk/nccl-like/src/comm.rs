@@ -13,7 +13,7 @@ use std::time::Duration;
 use cclkit_adaptor::{Cancel, Error, ErrorKind, Init, Progress, Result, tracing};
 
 use crate::api::{Api, Handle, call, ncclConfig_t, ncclInProgress, ncclUniqueId, symbol};
-use crate::vendor::sealed::Bytes;
+use crate::vendor::IdBytes;
 use crate::{Vendor, out, poll};
 
 /// `CommDestroy` waits for the node's other ranks, which may be busy or dead. After this long it

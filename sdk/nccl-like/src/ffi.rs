@@ -26,7 +26,7 @@ macro_rules! functions {
             ///
             /// # Safety
             /// The library's functions have the declared prototypes.
-            $visibility unsafe fn load(library: &$crate::SharedLibrary) -> ::cclkit_adaptor::Result<Self> {
+            $visibility unsafe fn load(library: &$crate::SharedLibrary) -> $crate::__Result<Self> {
                 // SAFETY: the caller vouches for the prototypes.
                 unsafe { Ok(Self { $($function: library.require(stringify!($function))?,)+ }) }
             }

@@ -107,9 +107,10 @@ mod vendor;
 mod wait;
 
 pub use adaptor::NcclLike;
-pub use comm::Comm;
+/// For [`functions!`]; no part of the stable API.
+#[doc(hidden)]
+pub use cclkit_adaptor::Result as __Result;
 pub use ffi::{out, text};
 pub use loader::{Search, SharedLibrary};
-pub use stream::Stream;
-pub use vendor::{UniqueId, Vendor};
+pub use vendor::Vendor;
 pub use wait::poll;

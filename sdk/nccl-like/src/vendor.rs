@@ -7,19 +7,14 @@ use cclkit_adaptor::{Capabilities, DType, Error, Memcpy, Op, Progress, RankEnvir
 
 use crate::SharedLibrary;
 
-/// The bytes of a library's unique id: `[u8; N]`.
-pub trait UniqueId: sealed::Bytes {}
+/// The bytes of a library's unique id. No other crate can name this, so only arrays have it.
+pub trait IdBytes: Copy + AsMut<[u8]> + 'static {
+    /// An id for the library to fill in.
+    const ZERO: Self;
+}
 
-impl<const N: usize> UniqueId for [u8; N] {}
-
-pub(crate) mod sealed {
-    pub trait Bytes: Copy + AsMut<[u8]> + 'static {
-        const ZERO: Self;
-    }
-
-    impl<const N: usize> Bytes for [u8; N] {
-        const ZERO: Self = [0; N];
-    }
+impl<const N: usize> IdBytes for [u8; N] {
+    const ZERO: Self = [0; N];
 }
 
 /// A library shaped like NCCL, and one open device of its runtime.
@@ -62,8 +57,8 @@ pub unsafe trait Vendor: Sized + Send + Sync + 'static {
     /// The ops that it has, with their numbers. PreMulSum has none, and is not listed.
     const OPS: &'static [(Op, i32)];
 
-    /// Its unique id, as `[u8; 128]` is NCCL's.
-    type Id: UniqueId;
+    /// Its unique id: `[u8; N]`, as `[u8; 128]` is NCCL's.
+    type Id: IdBytes;
 
     /// Whether `CommInitRank` takes a pointer to the id. NCCL's takes the id itself.
     const ID_BY_POINTER: bool = false;

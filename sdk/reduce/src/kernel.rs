@@ -48,6 +48,7 @@ pub(crate) unsafe fn run<E: Element, const LANES: usize>(job: &Job<'_>) {
                 Number::add,
                 keep,
             ),
+            Work::Reduce(op, _) => unreachable!("there is no kernel for {op}"),
             Work::Scale(factor) => {
                 let factor = E::Wide::from_f64(factor);
                 fold::<E, LANES>(job, |_| Some(factor), Number::add, keep);

@@ -44,6 +44,7 @@ macro_rules! compiled {
                     DType::BF16 => of::<narrow::BF16, 32>,
                     DType::F8E4M3 => of::<narrow::F8E4M3, 16>,
                     DType::F8E5M2 => of::<narrow::F8E5M2, 16>,
+                    _ => unreachable!("there is no kernel for {dtype}"),
                 };
                 // SAFETY: as for `Path::run`.
                 unsafe { kernel(job) }

@@ -35,6 +35,7 @@ fn expected_float(inputs: &[u64], dtype: DType, work: Work<'_>) -> f64 {
         Work::Reduce(Op::PreMulSum, factors) => {
             values.zip(factors).map(|(a, factor)| round(a * factor.to_f64(dtype))).reduce(add)
         }
+        Work::Reduce(op, _) => panic!("nothing is expected of {op}"),
         Work::Scale(factor) => values.map(|a| round(a * round(factor))).next(),
     };
     let total = total.unwrap_or(f64::NAN);
@@ -61,6 +62,7 @@ fn expected_integer(inputs: &[u64], dtype: DType, op: Op, factors: &[Scalar]) ->
         Op::PreMulSum => {
             values.zip(factors).map(|(a, by)| wrap(a.wrapping_mul(by.to_bits().into()))).sum()
         }
+        _ => panic!("nothing is expected of {op}"),
     };
     unsigned(total) as u64
 }

@@ -139,9 +139,7 @@ fn vendor_dtype(dtype: DType) -> Result<sys::demoDataType_t> {
         DType::U64 => Ok(sys::demoUint64),
         DType::F32 => Ok(sys::demoFloat32),
         DType::F64 => Ok(sys::demoFloat64),
-        DType::F16 | DType::BF16 | DType::F8E4M3 | DType::F8E5M2 => {
-            Err(Error::unsupported(format!("the library has no {dtype}")))
-        }
+        _ => Err(Error::unsupported(format!("the library has no {dtype}"))),
     }
 }
 
@@ -152,7 +150,7 @@ fn vendor_op(op: Op) -> Result<sys::demoRedOp_t> {
         Op::Prod => Ok(sys::demoProd),
         Op::Max => Ok(sys::demoMax),
         Op::Min => Ok(sys::demoMin),
-        Op::Avg | Op::PreMulSum => Err(Error::unsupported(format!("the library has no {op}"))),
+        _ => Err(Error::unsupported(format!("the library has no {op}"))),
     }
 }
 

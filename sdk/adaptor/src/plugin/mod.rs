@@ -68,9 +68,11 @@ pub fn bundled() -> &'static cclkit_plugin {
 /// `host` is null, or valid for as long as the process lives.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cclkit_plugin_entry(host: *const cclkit_host) -> *const cclkit_plugin {
-    // SAFETY: the caller vouches for it, and `abi_major` is in every version.
-    if let Some(host) = unsafe { host.as_ref() }.filter(|host| host.abi_major == CCLKIT_ABI_MAJOR) {
-        logging::forward_to(host);
+    // SAFETY: the caller vouches for it. Every version has `abi_major`, and ours the whole struct.
+    unsafe {
+        if !host.is_null() && (*host).abi_major == CCLKIT_ABI_MAJOR {
+            logging::forward_to(&*host);
+        }
     }
     bundled()
 }

@@ -95,6 +95,7 @@ impl Adaptor {
     }
 
     /// Whether it reads the option `key`.
+    #[doc(hidden)]
     pub fn takes_option(&self, key: &str) -> bool {
         self.table.option_keys.iter().any(|known| known == key || known == "*")
     }
@@ -108,6 +109,7 @@ impl Adaptor {
     }
 
     /// Refuses an option that it does not read, and names those that it does.
+    #[doc(hidden)]
     pub fn check_options(&self, options: &Options) -> Result<()> {
         let Some((key, _)) = options.iter().find(|(key, _)| !self.takes_option(key)) else {
             return Ok(());

@@ -1,5 +1,5 @@
 //! The processes that a launcher started for one of cclkit's own commands. They talk apart from any
-//! adaptor, since that is what they test.
+//! adaptor, since that is what they test. It is no part of the stable API.
 
 use std::collections::VecDeque;
 use std::io;

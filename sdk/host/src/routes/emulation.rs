@@ -71,8 +71,7 @@ fn divide(output: &mut [u8], input: &[u8], dtype: DType, divisor: usize) {
         DType::U32 => truncating!(u32, u32),
         DType::I64 => truncating!(i64, i64),
         DType::U64 => truncating!(u64, u64),
-        DType::F16 | DType::F32 | DType::F64 | DType::BF16 | DType::F8E4M3 | DType::F8E5M2 => {
-            cclkit_reduce::scale(output, input, dtype, 1.0 / divisor as f64);
-        }
+        _ if dtype.is_float() => cclkit_reduce::scale(output, input, dtype, 1.0 / divisor as f64),
+        _ => unreachable!("there is no division for {dtype}"),
     }
 }
