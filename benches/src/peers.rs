@@ -3,7 +3,7 @@
 use std::os::unix::process::CommandExt;
 use std::time::Duration;
 
-use cclkit::crew::Crew;
+use cclkit::crew::{Crew, missing_variables};
 use cclkit::{Adaptor, Error, ErrorKind, Launch, Result, UniqueId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -17,12 +17,7 @@ pub struct Peers {
 impl Peers {
     /// Meets the others. If `adaptor` needs variables, the program first starts over with them.
     pub fn join(launch: Launch, adaptor: Option<&Adaptor>, timeout: Duration) -> Result<Self> {
-        // These variables are for ranks on one machine.
-        let needs = adaptor
-            .filter(|_| !launch.spans_hosts())
-            .and_then(|adaptor| adaptor.rank_environment(launch.rank, launch.world_size).ok());
-        let mut missing = needs.unwrap_or_default().variables;
-        missing.retain(|(name, _)| std::env::var_os(name).is_none());
+        let missing = adaptor.map_or(Vec::new(), |adaptor| missing_variables(&launch, adaptor));
         if !missing.is_empty() {
             let mut command = cclkit::program::command("cclkit");
             let cause = command.args(cclkit::program::arguments()).envs(missing).exec();

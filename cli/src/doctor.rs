@@ -25,6 +25,7 @@ pub(crate) struct Args {
 impl Args {
     pub(crate) fn run(self) -> Result<ExitCode> {
         let json = self.json.open()?;
+        cclkit_doctor::try_plugins_before_loading();
         let (adaptor, options) = self.adaptor.load()?;
         if let Some((json, plugin)) = json.as_ref().zip(adaptor.path()) {
             json.spare(plugin)?;

@@ -97,3 +97,16 @@ fn ranks_that_could_not_be_tried_are_no_pass() {
     assert_mentions(&printed, &["problem: "]);
     assert!(!printed.contains("passed"), "{printed}");
 }
+
+#[test]
+fn a_plugin_that_crashes_while_it_loads_is_named_and_spoils_no_other() {
+    let plugin = Plugin::constructing("abort();");
+    let doctor = |status, adaptor: &str| {
+        let mut command = cclkit(&["doctor", "--adaptor", adaptor]);
+        exits(status, command.env("CCLKIT_PLUGIN_PATH", plugin.folder()))
+    };
+    assert_mentions(&doctor(0, "shm"), &["No problem found"]);
+    for choice in ["acme", plugin.file().to_str().unwrap()] {
+        assert_mentions(&doctor(2, choice), &["libcclkit_acme.so", "constructor", "SIGABRT"]);
+    }
+}

@@ -52,3 +52,20 @@ fn a_plugin_that_crashes_in_its_probe_hides_no_other() {
     assert_mentions(&named(&entries, "acme")[0]["reason"].to_string(), &["probe", "SIGABRT"]);
     assert_eq!(named(&entries, "sim")[0]["available"], true);
 }
+
+#[test]
+fn a_plugin_that_ends_the_process_while_it_loads_hides_no_other() {
+    for (body, fate) in [("abort();", "SIGABRT"), ("exit(0);", "exit status: 0")] {
+        let (_, entries) = list(&[Plugin::constructing(body).folder()]);
+        assert_mentions(&named(&entries, "acme")[0]["reason"].to_string(), &["constructor", fate]);
+        assert_eq!(named(&entries, "sim")[0]["available"], true);
+    }
+}
+
+#[test]
+fn a_plugin_that_hangs_while_it_loads_hides_no_other() {
+    let plugin = Plugin::constructing("extern int pause(void); for (;;) pause();");
+    let mut command = cclkit(&["list"]);
+    command.env("CCLKIT_PLUGIN_PATH", plugin.folder()).env("CCLKIT_TIMEOUT", "1");
+    assert_mentions(&exits(0, &mut command), &["acme: cannot load", "no answer within 1s", "sim"]);
+}

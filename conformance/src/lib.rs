@@ -30,6 +30,6 @@ pub use rank::serve_if_rank;
 #[doc(hidden)]
 pub use reference::check_recording_bytes;
 pub use reference::{Recorder, Recording, Reference};
-pub use suite::{Settings, Suite};
+pub use suite::{Settings, Suite, default_timeout};
 #[doc(hidden)]
 pub use testing::run_as_test;

@@ -16,11 +16,15 @@ use crate::report::{CaseReport, Report, RuleInfo, Status, Subject, Waivers};
 use crate::rule::Rule;
 use crate::supervisor::{Ending, Halt, Supervisor};
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
-
 /// Each hang costs a time-out, so after this many the rest of a family, or of the run, is skipped.
 const MOST_HANGS_IN_FAMILY: usize = 2;
 const MOST_HANGS: usize = 8;
+
+/// How long an adaptor may be silent before it has hung: `CCLKIT_TIMEOUT`, else 30 s.
+pub fn default_timeout() -> Result<Duration> {
+    let is_set = std::env::var("CCLKIT_TIMEOUT").is_ok_and(|text| !text.trim().is_empty());
+    Ok(if is_set { Config::from_env()?.timeout } else { Duration::from_secs(30) })
+}
 
 /// What to run, and how. The fields are the flags of `cclkit conform`.
 #[derive(Debug, Default)]
@@ -88,7 +92,6 @@ impl Suite {
             select(*level, ranks, job.as_ref().map(Job::ranks), filters, skips)?;
         config.options.extend(settings.options.iter());
         adaptor.check_options(&config.options)?;
-        let is_set = std::env::var("CCLKIT_TIMEOUT").is_ok_and(|text| !text.trim().is_empty());
         let path = adaptor.path().map(|path| path.display().to_string());
         let subject = Subject {
             name: adaptor.name().to_owned(),
@@ -107,10 +110,7 @@ impl Suite {
             shifts_device: false,
             seed: settings.seed.unwrap_or(0),
             strict: settings.strict || config.strict,
-            patience: settings
-                .timeout
-                .or(is_set.then_some(config.timeout))
-                .unwrap_or(DEFAULT_TIMEOUT),
+            patience: settings.timeout.map_or_else(default_timeout, Ok)?,
         };
         Ok(Self {
             adaptor: adaptor.clone(),

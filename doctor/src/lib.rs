@@ -11,7 +11,7 @@ mod trial;
 
 pub use diagnosis::Diagnosis;
 pub use listing::Listing;
-pub use trial::serve_if_trial;
+pub use trial::{serve_if_trial, try_plugins_before_loading};
 
 /// The version of both JSON forms. It rises only if a key changes its meaning.
 const FORMAT: u32 = 1;

@@ -71,6 +71,14 @@ impl Plugin {
         Self::with(&[(table, &slot)])
     }
 
+    /// With a constructor that has this body.
+    pub(crate) fn constructing(body: &str) -> Self {
+        let table = "static const cclkit_adaptor adaptor = {";
+        let constructor =
+            format!("__attribute__((constructor)) static void loaded(void) {{ {body} }} {table}");
+        Self::with(&[(table, &constructor)])
+    }
+
     pub(crate) fn folder(&self) -> &Path {
         self.0.path()
     }

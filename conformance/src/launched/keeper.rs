@@ -4,7 +4,7 @@ use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use cclkit::crew::Line;
+use cclkit::crew::{Line, missing_variables};
 use cclkit::{Adaptor, Error, ErrorKind, Launch, Result, UniqueId};
 use rustix::event::{Timespec, poll};
 
@@ -25,12 +25,7 @@ pub(super) struct Keeper {
 
 impl Keeper {
     pub(super) fn new(launch: &Launch, adaptors: &[&Adaptor]) -> Self {
-        // These variables are for ranks on one machine. The supervisor reports a refusal.
-        let variables = adaptors
-            .iter()
-            .filter(|_| !launch.spans_hosts())
-            .filter_map(|adaptor| adaptor.rank_environment(launch.rank, launch.world_size).ok())
-            .flat_map(|environment| environment.variables);
+        let variables = adaptors.iter().flat_map(|adaptor| missing_variables(launch, adaptor));
         Self { launch: launch.clone(), variables: variables.collect(), child: None }
     }
 

@@ -6,6 +6,9 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::OnceLock;
 
+use crate::plugin::screen::pass_on_failures;
+pub use crate::plugin::screen::screen_plugins;
+
 static SCRIPT: OnceLock<Vec<OsString>> = OnceLock::new();
 
 /// Says that the executable is an interpreter, and that these words start the program.
@@ -15,14 +18,16 @@ pub fn set_script(words: Vec<OsString>) {
 
 /// The program with no arguments. An executable shows as `title` in lists of processes.
 pub fn command(title: &str) -> Command {
-    let Some([interpreter, script @ ..]) = SCRIPT.get().map(Vec::as_slice) else {
+    let mut command;
+    if let Some([interpreter, script @ ..]) = SCRIPT.get().map(Vec::as_slice) {
+        command = Command::new(interpreter);
+        command.args(script);
+    } else {
         // Unlike its path, this is still the running executable after a rebuild.
-        let mut command = Command::new("/proc/self/exe");
+        command = Command::new("/proc/self/exe");
         command.arg0(title);
-        return command;
-    };
-    let mut command = Command::new(interpreter);
-    command.args(script);
+    }
+    pass_on_failures(&mut command);
     command
 }
 

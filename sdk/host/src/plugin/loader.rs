@@ -30,6 +30,7 @@ fn open(path: &Path) -> Result<Vec<Adaptor>> {
             .with_help("check the path, and that the plugin has been built")
     })?;
     check_whole(&path)?;
+    super::screen::admit(&path)?;
     // SAFETY: loading runs the file's code, which the user has chosen to trust.
     let library = unsafe { Library::open(Some(&path), RTLD_NOW | RTLD_LOCAL | libc::RTLD_NODELETE) }.map_err(|cause| {
         let cause = std::error::Error::source(&cause).unwrap_or(&cause);

@@ -15,7 +15,18 @@ use super::message::Message;
 use super::switchboard::{Listener, Switchboard};
 use super::{Launch, Session, UniqueId, address};
 use crate::health::name_ranks;
-use crate::{Config, Error, ErrorKind, Result};
+use crate::{Adaptor, Config, Error, ErrorKind, Result};
+
+/// The variables that `adaptor` asks for in this process of `launch`, and that are not set.
+///
+/// They are for ranks on one machine. If the adaptor refuses, the command finds that out later.
+pub fn missing_variables(launch: &Launch, adaptor: &Adaptor) -> Vec<(String, String)> {
+    if launch.spans_hosts() {
+        return Vec::new();
+    }
+    let asked = adaptor.rank_environment(launch.rank, launch.world_size).unwrap_or_default();
+    asked.variables.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()).collect()
+}
 
 /// One process's place among those of a job.
 pub struct Crew {
