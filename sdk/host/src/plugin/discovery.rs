@@ -1,6 +1,8 @@
 //! From a name or a path to one adaptor. Nothing here ever falls back to another.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
@@ -47,8 +49,10 @@ impl Discovery {
         found.adaptors.sort_by(|a, b| a.name().cmp(b.name()));
         let folders = env::var_os("CCLKIT_PLUGIN_PATH").unwrap_or_default();
         let mut seen = BTreeSet::new();
+        let entries = folders.as_bytes().split(|&byte| byte == b':').map(<[u8]>::trim_ascii);
         // An empty entry would mean the working directory.
-        for folder in env::split_paths(&folders).filter(|folder| !folder.as_os_str().is_empty()) {
+        for entry in entries.filter(|entry| !entry.is_empty()) {
+            let folder = PathBuf::from(OsStr::from_bytes(entry));
             match plugin_files(&folder) {
                 Ok(files) => {
                     let fresh = |file: &PathBuf| {
@@ -131,7 +135,7 @@ fn find_by_name(name: &str) -> Result<Adaptor> {
 }
 
 fn pick(adaptors: Vec<Adaptor>, name: &str) -> Result<Adaptor> {
-    match adaptors.iter().filter(|adaptor| adaptor.name() == name).collect::<Vec<_>>()[..] {
+    match adaptors.iter().filter(|adaptor| plain(adaptor.name()) == name).collect::<Vec<_>>()[..] {
         [only] => Ok(only.clone()),
         [] => Err(Error::unavailable(format!(
             "unknown adaptor {name:?}; the known ones are: {}",
