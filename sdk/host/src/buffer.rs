@@ -2,6 +2,7 @@
 
 use std::ffi::c_void;
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 
 use parking_lot::Mutex;
 
@@ -44,8 +45,19 @@ impl<T: Element> Buffer<T> {
         self.len == 0
     }
 
-    /// Readies `stream` to read the buffer. Call [`note_read`](Self::note_read) once it is enqueued.
-    pub(crate) fn for_reading(&self, stream: &Stream) -> Result<*mut c_void> {
+    /// Readies `stream` to read the buffer. Keep the result until that work is enqueued.
+    pub(crate) fn read_on<'a>(&'a self, stream: &'a Stream) -> Result<Reading<'a, T>> {
+        Ok(Reading { start: self.after_last_write(stream)?, buffer: self, stream })
+    }
+
+    /// Readies `stream` to write the buffer. Keep the result until that work is enqueued.
+    pub(crate) fn write_on<'a>(&'a mut self, stream: &'a Stream) -> Result<Writing<'a, T>> {
+        let start = self.after_last_write(stream)?;
+        self.reads.get_mut().iter().try_for_each(|mark| order(stream, mark))?;
+        Ok(Writing { start, buffer: self, stream })
+    }
+
+    fn after_last_write(&self, stream: &Stream) -> Result<*mut c_void> {
         let memory = self.memory.as_ref().expect("only Drop takes the memory");
         if memory.device() != stream.device() {
             return Err(Error::invalid_argument(format!(
@@ -54,35 +66,48 @@ impl<T: Element> Buffer<T> {
                 stream.device()
             )));
         }
+        // A failed stream takes no work, and a mark on it would ruin the buffer for nothing.
+        stream.check()?;
         self.write.iter().try_for_each(|mark| order(stream, mark))?;
         Ok(memory.as_ptr())
     }
+}
 
-    /// Readies `stream` to write the buffer. Call [`note_write`](Self::note_write) once it is
-    /// enqueued.
-    pub(crate) fn for_writing(&mut self, stream: &Stream) -> Result<*mut c_void> {
-        let start = self.for_reading(stream)?;
-        self.reads.get_mut().iter().try_for_each(|mark| order(stream, mark))?;
-        Ok(start)
-    }
+/// A buffer that is lent to a stream for reading. `Drop` notes the stream's work in the buffer, so
+/// that neither an error nor a panic skips that.
+pub(crate) struct Reading<'a, T> {
+    pub(crate) start: *mut c_void,
+    buffer: &'a Buffer<T>,
+    stream: &'a Stream,
+}
 
-    pub(crate) fn note_read(&self, stream: &Stream) {
-        let mut reads = self.reads.lock();
-        match reads.iter_mut().find(|mark| mark.stream == *stream) {
+/// As [`Reading`], for writing.
+pub(crate) struct Writing<'a, T> {
+    pub(crate) start: *mut c_void,
+    buffer: &'a mut Buffer<T>,
+    stream: &'a Stream,
+}
+
+impl<T> Drop for Reading<'_, T> {
+    fn drop(&mut self) {
+        let mut reads = self.buffer.reads.lock();
+        match reads.iter_mut().find(|mark| mark.stream == *self.stream) {
             Some(mark) => mark.renew(),
             None => {
                 reads.retain(|mark| !mark.is_passed());
-                reads.push(stream.mark());
+                reads.push(self.stream.mark());
             }
         }
     }
+}
 
-    pub(crate) fn note_write(&mut self, stream: &Stream) {
-        self.reads.get_mut().clear();
-        match &mut self.write {
-            Some(mark) if mark.stream == *stream => mark.renew(),
-            write => *write = Some(stream.mark()),
+impl<T> Drop for Writing<'_, T> {
+    fn drop(&mut self) {
+        match &mut self.buffer.write {
+            Some(mark) if mark.stream == *self.stream => mark.renew(),
+            write => *write = Some(self.stream.mark()),
         }
+        self.buffer.reads.get_mut().clear();
     }
 }
 
@@ -136,45 +161,44 @@ impl Stream {
 
     /// The values in `buffer`.
     pub fn download<T: Element>(&self, buffer: &Buffer<T>) -> Result<Vec<T>> {
-        let source = buffer.for_reading(self)?;
-        let mut values = vec![T::default(); buffer.len()];
-        let copy = Memcpy::new(
-            CopyKind::ToHost,
-            values.as_mut_ptr().cast(),
-            source,
-            size_of_val(&values[..]),
-        );
-        // SAFETY: both hold that many bytes, and `finish_with` keeps the values until the end.
-        let enqueued = unsafe { self.copy(copy) };
-        buffer.note_read(self);
-        self.finish_with(values, enqueued)
+        let source = buffer.read_on(self)?;
+        self.lend(vec![T::default(); buffer.len()], move |values| {
+            let bytes = size_of_val(&values[..]);
+            let copy =
+                Memcpy::new(CopyKind::ToHost, values.as_mut_ptr().cast(), source.start, bytes);
+            // SAFETY: both hold that many bytes, and `lend` keeps the values until the end.
+            let enqueued = unsafe { self.copy(copy) };
+            drop(source);
+            enqueued
+        })
     }
 
     /// Covers `buffer` with repeats of `pattern`.
     fn fill<T: Element>(&self, buffer: &mut Buffer<T>, pattern: Vec<T>) -> Result<()> {
-        let start = buffer.for_writing(self)?.cast::<T>();
-        let enqueued = (0..buffer.len()).step_by(pattern.len().max(1)).try_for_each(|offset| {
-            let bytes = pattern.len().min(buffer.len() - offset) * size_of::<T>();
-            let copy = Memcpy::new(
-                CopyKind::ToDevice,
-                start.wrapping_add(offset).cast(),
-                pattern.as_ptr().cast(),
-                bytes,
-            );
-            // SAFETY: both hold that many bytes, and `finish_with` keeps the pattern until the end.
-            unsafe { self.copy(copy) }
-        });
-        buffer.note_write(self);
-        self.finish_with(pattern, enqueued).map(drop)
+        let (total, target) = (buffer.len() * size_of::<T>(), buffer.write_on(self)?);
+        let enqueue = move |pattern: &mut Vec<T>| {
+            let (source, piece) = (pattern.as_ptr().cast(), size_of_val(&pattern[..]));
+            let enqueued = (0..total).step_by(piece.max(1)).try_for_each(|offset| {
+                let (start, bytes) =
+                    (target.start.wrapping_byte_add(offset), piece.min(total - offset));
+                // SAFETY: both hold that many bytes, and `lend` keeps the pattern until the end.
+                unsafe { self.copy(Memcpy::new(CopyKind::ToDevice, start, source, bytes)) }
+            });
+            drop(target);
+            enqueued
+        };
+        self.lend(pattern, enqueue).map(drop)
     }
 
-    fn finish_with<T>(&self, host_memory: Vec<T>, enqueued: Result<()>) -> Result<Vec<T>> {
-        match enqueued.and_then(|()| self.sync()) {
-            Ok(()) => Ok(host_memory),
-            Err(error) => {
-                std::mem::forget(host_memory);
-                Err(error)
-            }
-        }
+    /// Gives `host_memory` back once the work of `enqueue` is done. An error or a panic leaks it.
+    fn lend<T>(
+        &self,
+        host_memory: Vec<T>,
+        enqueue: impl FnOnce(&mut Vec<T>) -> Result<()>,
+    ) -> Result<Vec<T>> {
+        let mut lent = ManuallyDrop::new(host_memory);
+        enqueue(&mut lent)?;
+        self.sync()?;
+        Ok(ManuallyDrop::into_inner(lent))
     }
 }

@@ -13,9 +13,10 @@ use crate::{Error, Result};
 /// Prints events to standard error if `CCLKIT_LOG` asks for it.
 pub(crate) fn start() -> Result<()> {
     if let Some(level) = variable("CCLKIT_LOG", parse_level)? {
+        // Its own report of a failed write goes to standard error too, and panics there.
+        let printer = tracing_subscriber::fmt().log_internal_errors(false).with_max_level(level);
         // It fails where the process has a subscriber already, which then gets the events.
-        let printer = tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::stderr);
-        if printer.try_init().is_ok() {
+        if printer.with_writer(std::io::stderr).try_init().is_ok() {
             tracing::info!("cclkit {} is logging at level {level}", env!("CARGO_PKG_VERSION"));
         }
     }

@@ -153,26 +153,22 @@ impl Communicator {
             offsets("send", input.len(), send_counts)?,
             offsets("recv", output.len(), recv_counts)?,
         );
-        let (send, recv) = (input.for_reading(stream)?, output.for_writing(stream)?);
+        let (send, recv) = (input.read_on(stream)?, output.write_on(stream)?);
         let call = AllToAllV::new(
-            (send, send_counts, &send_offsets),
-            (recv, recv_counts, &recv_offsets),
+            (send.start, send_counts, &send_offsets),
+            (recv.start, recv_counts, &recv_offsets),
             T::DTYPE,
         );
-        // SAFETY: the blocks lie within the buffers, which note the stream below.
-        let result = unsafe { self.raw().all_to_all_v(&call, stream) };
-        input.note_read(stream);
-        output.note_write(stream);
-        result
+        // SAFETY: the blocks lie within the buffers, which note the stream after the call.
+        unsafe { self.raw().all_to_all_v(&call, stream) }
     }
 
     /// Sends `buffer` to `peer`. It may wait for the matching receive.
     pub fn send<T: Element>(&self, buffer: &Buffer<T>, peer: usize, stream: &Stream) -> Result<()> {
-        let transfer = Transfer::send(buffer.for_reading(stream)?, buffer.len(), T::DTYPE, peer);
-        // SAFETY: it covers exactly the buffer, which notes the stream below.
-        let result = unsafe { self.raw().transfer(&transfer, stream) };
-        buffer.note_read(stream);
-        result
+        let source = buffer.read_on(stream)?;
+        let transfer = Transfer::send(source.start, buffer.len(), T::DTYPE, peer);
+        // SAFETY: it covers exactly the buffer, which notes the stream after the call.
+        unsafe { self.raw().transfer(&transfer, stream) }
     }
 
     /// Fills `buffer` with the next message from `peer`, which must be as long.
@@ -182,11 +178,10 @@ impl Communicator {
         peer: usize,
         stream: &Stream,
     ) -> Result<()> {
-        let transfer = Transfer::recv(buffer.for_writing(stream)?, buffer.len(), T::DTYPE, peer);
-        // SAFETY: it covers exactly the buffer, which notes the stream below.
-        let result = unsafe { self.raw().transfer(&transfer, stream) };
-        buffer.note_write(stream);
-        result
+        let (count, target) = (buffer.len(), buffer.write_on(stream)?);
+        let transfer = Transfer::recv(target.start, count, T::DTYPE, peer);
+        // SAFETY: it covers exactly the buffer, which notes the stream after the call.
+        unsafe { self.raw().transfer(&transfer, stream) }
     }
 
     /// Sends and receives, each with its peer, that progress together.
@@ -196,25 +191,24 @@ impl Communicator {
         recvs: &mut [(&mut Buffer<T>, usize)],
         stream: &Stream,
     ) -> Result<()> {
-        let outgoing = sends.iter().map(|(buffer, peer)| {
-            Ok(Transfer::send(buffer.for_reading(stream)?, buffer.len(), T::DTYPE, *peer))
-        });
-        let incoming = recvs.iter_mut().map(|(buffer, peer)| {
-            Ok(Transfer::recv(buffer.for_writing(stream)?, buffer.len(), T::DTYPE, *peer))
-        });
-        let transfers = outgoing.chain(incoming).collect::<Result<Vec<_>>>()?;
-        // SAFETY: each covers exactly its buffer, which notes the stream below.
-        let result = unsafe { self.raw().batch(&transfers, stream) };
-        sends.iter().for_each(|(buffer, _)| buffer.note_read(stream));
-        recvs.iter_mut().for_each(|(buffer, _)| buffer.note_write(stream));
-        result
+        let (mut transfers, mut sources, mut targets) = (Vec::new(), Vec::new(), Vec::new());
+        for (buffer, peer) in sends {
+            let source = sources.push_mut(buffer.read_on(stream)?);
+            transfers.push(Transfer::send(source.start, buffer.len(), T::DTYPE, *peer));
+        }
+        for (buffer, peer) in recvs {
+            let (count, target) = (buffer.len(), targets.push_mut(buffer.write_on(stream)?));
+            transfers.push(Transfer::recv(target.start, count, T::DTYPE, *peer));
+        }
+        // SAFETY: each covers exactly its buffer, which notes the stream after the call.
+        unsafe { self.raw().batch(&transfers, stream) }
     }
 
     /// Fills in the count and the pointers of `call`, and makes it.
     fn collective<T: Element>(
         &self,
         mut call: Collective,
-        Buffers { input, mut output }: Buffers<'_, T>,
+        Buffers { input, output }: Buffers<'_, T>,
         stream: &Stream,
     ) -> Result<()> {
         let (rank, world_size) = (self.rank(), self.world_size());
@@ -222,6 +216,10 @@ impl Communicator {
             .map_err(|error| error.context(call.call))?;
         let (send_blocks, recv_blocks) =
             (call.send_blocks(rank, world_size), call.recv_blocks(rank, world_size));
+        if output.is_none() && recv_blocks > 0 {
+            let text = format!("{}: rank {rank} gets an output, but has no recv buffer", call.call);
+            return Err(Error::invalid_argument(text).with_help("pass the buffer as `&mut`"));
+        }
         let output_len = output.as_ref().map_or(0, |output| output.len());
         let lengths = match input {
             Some(input) => [("send", input.len(), send_blocks), ("recv", output_len, recv_blocks)],
@@ -235,11 +233,11 @@ impl Communicator {
             return Err(wrong_length(call.call, role, len, blocks.saturating_mul(call.count)));
         }
 
-        if let Some(output) = &mut output {
-            call.recv = output.for_writing(stream)?;
-        }
-        match input {
-            Some(input) => call.send = input.for_reading(stream)?,
+        let target = output.map(|output| output.write_on(stream)).transpose()?;
+        let source = input.map(|input| input.read_on(stream)).transpose()?;
+        call.recv = target.as_ref().map_or(null_mut(), |target| target.start);
+        match &source {
+            Some(source) => call.send = source.start,
             None if recv_blocks > send_blocks.max(1) => call.send = call.recv_block(rank),
             None => {
                 call.send = call.recv;
@@ -248,10 +246,7 @@ impl Communicator {
                 }
             }
         }
-        // SAFETY: the lengths fit the call, and the buffers note the stream below.
-        let result = unsafe { self.raw().collective(&call, stream) };
-        input.inspect(|input| input.note_read(stream));
-        output.into_iter().for_each(|output| output.note_write(stream));
-        result
+        // SAFETY: the lengths fit the call, and the buffers note the stream after it.
+        unsafe { self.raw().collective(&call, stream) }
     }
 }

@@ -124,7 +124,12 @@ impl Worker {
 
 fn start(stream: Stream) -> Result<Thread> {
     let (jobs, queue) = mpsc::channel::<(Ticket, Job)>();
-    let work = move || queue.into_iter().for_each(|(ticket, job)| job(ticket, &stream));
+    let work = move || {
+        for (ticket, job) in queue {
+            // A result that nobody waits for is dropped here, and later jobs must outlive its panic.
+            let _ = catch_unwind(AssertUnwindSafe(|| job(ticket, &stream)));
+        }
+    };
     let thread = thread::Builder::new().name("cclkit-worker".into()).spawn(work);
     Ok((jobs, thread.map_err(|cause| Error::system("starting a worker", cause))?))
 }

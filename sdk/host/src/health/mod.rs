@@ -149,9 +149,10 @@ impl Health {
             (error, failure)
         });
         if first {
-            tracing::warn!(rank = self.record.rank, "communicator {:?} failed: {cause}", self.name);
             self.cancel.store(1, Ordering::Release);
             self.start_abort();
+            // Last, since a subscriber may block or panic.
+            tracing::warn!(rank = self.record.rank, "communicator {:?} failed: {cause}", self.name);
         }
         cause.clone()
     }

@@ -26,7 +26,9 @@ fn bad_arguments_are_refused_by_name_and_leave_the_communicator_whole() {
                 "the recv buffer is too short: it holds 3 elements, and 4 are needed",
             ),
             (comm.all_gather(&mut short, stream), "the in-place buffer is too short"),
-            (comm.all_reduce(&input, Op::Sum, stream), "the recv buffer is too short"),
+            (comm.all_reduce(&input, Op::Sum, stream), "has no recv buffer"),
+            (comm.broadcast(&input, peer, stream), "has no recv buffer"),
+            (comm.scatter(&input, peer, stream), "has no recv buffer"),
             (comm.all_reduce(&mut short, Op::PreMulSum, stream), "needs a factor"),
             (comm.all_reduce(&mut short, Op::Sum, &foreign), "another device"),
             (

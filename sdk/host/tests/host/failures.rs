@@ -1,4 +1,4 @@
-use cclkit::{Communicator, ErrorKind, Op, Result, Stream};
+use cclkit::{Communicator, ErrorKind, Op, Progress, Result, Stream};
 
 use crate::support::*;
 
@@ -106,4 +106,39 @@ fn a_failure_spares_the_streams_whose_work_had_finished() {
         assert_says(&later.sync().unwrap_err(), "aborted");
         assert_eq!(sum(comm, earlier).unwrap(), [1.0; 8]);
     });
+}
+
+#[test]
+fn a_failed_stream_spares_the_buffers_that_it_refuses() {
+    on_each(&world(SHM, 1, &patient()), |comm, healthy| {
+        let doomed = comm.split(Some(0), 0, &patient()).unwrap().unwrap();
+        let failed = comm.device().create_stream().unwrap();
+        doomed.barrier(&failed).unwrap();
+        doomed.abort().unwrap();
+        failed.sync().unwrap_err();
+
+        let mut values = healthy.upload(&[1.0f32]).unwrap();
+        assert_says(&failed.download(&values).unwrap_err(), "aborted");
+        assert_says(&failed.write(&mut values, &[2.0]).unwrap_err(), "aborted");
+        assert_says(&comm.all_reduce(&mut values, Op::Sum, &failed).unwrap_err(), "aborted");
+        comm.all_reduce(&mut values, Op::Sum, healthy).unwrap();
+        assert_eq!(healthy.download(&values).unwrap(), [1.0]);
+    });
+}
+
+#[test]
+fn a_worker_outlives_an_unwanted_result_that_panics() {
+    struct Bomb;
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            panic!("on purpose");
+        }
+    }
+    let comm = world(SHM, 1, &patient()).remove(0);
+    let (gate, opened) = std::sync::mpsc::channel::<()>();
+    drop(comm.spawn(move |_, _| Ok((opened.recv(), Bomb))).unwrap());
+    let later = comm.spawn(sum).unwrap();
+    drop(gate);
+    assert_eq!(later.wait_for(patient().timeout), Progress::Done);
+    assert_eq!(later.wait().unwrap(), [1.0; 8]);
 }

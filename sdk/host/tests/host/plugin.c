@@ -14,6 +14,9 @@
 #ifndef FAILING_RANK
 #define FAILING_RANK CCLKIT_UNKNOWN
 #endif
+#ifndef ALL_REDUCE
+#define ALL_REDUCE stuck
+#endif
 #ifndef FEATURES
 #define FEATURES 0
 #endif
@@ -52,6 +55,11 @@ static cclkit_status stuck() {
   for (;;) pause();
 }
 
+static cclkit_status fail(void *device, void *comm, const cclkit_collective *call, void *stream, cclkit_error *error) {
+  error->report(error, 17, "link down", NULL);
+  return CCLKIT_ERROR_VENDOR;
+}
+
 static cclkit_status capabilities(void *device, cclkit_capabilities *out, cclkit_error *error) {
   out->features = FEATURES;
   return CCLKIT_OK;
@@ -68,7 +76,7 @@ static const struct {
 } table = {{
     .size = TABLE_SIZE, .name = NAME, .version = "7.7",
     .open = nothing, .alloc = alloc, .free = nothing, .copy = copy, .create_stream = nothing,
-    .stream_sync = stream_sync, .init = init, .all_reduce = stuck, .send = stuck,
+    .stream_sync = stream_sync, .init = init, .all_reduce = ALL_REDUCE, .send = stuck,
 #ifndef NO_RECV
     .recv = stuck,
 #endif

@@ -56,6 +56,24 @@ fn a_name_after_the_path_must_be_in_the_file() {
 }
 
 #[test]
+fn an_adaptor_is_found_however_it_spells_its_own_name() {
+    let folder = tempdir().unwrap();
+    build(&folder, "Acme-NPU", &[]);
+    let search = format!(" {}\r", folder.path().display());
+    let [mut only] =
+        start(&[("CCLKIT_PLUGIN_PATH", &search), ("CCLKIT_ADAPTOR", "acme_npu")], ["pause"]);
+    assert_eq!(only.says("result"), "result [1.0]");
+}
+
+#[test]
+fn a_buffer_stays_with_its_failed_call_when_the_log_panics() {
+    let folder = tempdir().unwrap();
+    let plugin = build(&folder, "tiny", &["ALL_REDUCE=fail"]);
+    let [mut only] = start(&[("CCLKIT_ADAPTOR", &plugin)], ["sum-and-log-panics"]);
+    assert_eq!(only.says("result"), "result all_reduce: link down (code 17)");
+}
+
+#[test]
 fn a_broken_plugin_hides_no_other_and_is_never_replaced_by_a_bundled_one() {
     let folder = tempdir().unwrap();
     build(&folder, "tiny", &[]);

@@ -1,6 +1,7 @@
 //! Ranks as real processes: this test binary again, running [`rank`].
 
 use std::io::{BufRead, BufReader, Read};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
@@ -76,6 +77,20 @@ fn rank() {
             match step {
                 "sum" => comm.all_reduce(&mut values, Op::Sum, &stream)?,
                 "max" => comm.all_reduce(&mut values, Op::Max, &stream)?,
+                "sum-with-full-log" => {
+                    let usual = rustix::io::dup(std::io::stderr()).unwrap();
+                    let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
+                    rustix::stdio::dup2_stderr(full).unwrap();
+                    comm.all_reduce(&mut values, Op::Sum, &stream)?;
+                    rustix::stdio::dup2_stderr(usual).unwrap();
+                }
+                "sum-and-log-panics" => {
+                    let writer = || -> std::io::Sink { panic!("on purpose") };
+                    tracing_subscriber::fmt().with_writer(writer).init();
+                    let sum = AssertUnwindSafe(|| comm.all_reduce(&mut values, Op::Sum, &stream));
+                    catch_unwind(sum).unwrap_err();
+                    return comm.device().create_stream()?.download(&values);
+                }
                 "send-2" => comm.send(&values, 2, &stream)?,
                 "recv-1" => comm.recv(&mut values, 1, &stream)?,
                 "pause" => std::thread::sleep(Duration::from_millis(500)),
@@ -148,6 +163,12 @@ fn the_log_starts_with_the_adaptor_on_every_rank_and_gives_each_route() {
         );
         assert!(process.says("all_reduce").contains("route=native"));
     }
+}
+
+#[test]
+fn a_log_that_cannot_be_written_stops_nothing() {
+    let ranks = start(&[("CCLKIT_LOG", "debug")], ["sum-with-full-log"; 2]);
+    assert_eq!(ranks.map(|mut rank| rank.says("result")), ["result [2.0]"; 2]);
 }
 
 #[test]
