@@ -11,7 +11,7 @@ use cclkit_adaptor::{
 
 use crate::comm::Comm;
 use crate::copy::deliver;
-use crate::tuning::{MAX_WORLD_SIZE, STREAM_MESSAGE_FROM};
+use crate::tuning::{MAX_WORLD_SIZE, STREAM_FROM};
 use crate::{collectives, join, memory};
 
 /// The CPU, as a device. Every index opens the same one.
@@ -78,7 +78,7 @@ impl Adaptor for Shm {
     }
 
     unsafe fn copy(&self, copy: Memcpy, _: &Stream) -> Result<()> {
-        let streams = copy.kind == CopyKind::OnDevice && copy.bytes >= STREAM_MESSAGE_FROM;
+        let streams = copy.kind == CopyKind::OnDevice && copy.bytes >= STREAM_FROM;
         // SAFETY: the host checked both ranges, and that they lie apart.
         unsafe { deliver(copy.dst.cast(), copy.src.cast(), copy.bytes, streams) };
         Ok(())

@@ -7,12 +7,18 @@
 use cclkit_adaptor::{Call, Collective, Op, Result, Scalar};
 
 use crate::copy::deliver;
+use crate::in_heaps;
 use crate::segment::digest;
 use crate::steps::{Input, Piece, Steps};
 use crate::tuning::{self, STREAM_FROM};
 
 pub(crate) fn barrier(steps: &mut Steps<'_>) -> Result<()> {
     steps.digest = digest(0, Call::Barrier.code());
+    meet(steps)
+}
+
+/// Returns when every rank has come here, and all that they wrote before can be read.
+pub(crate) fn meet(steps: &mut Steps<'_>) -> Result<()> {
     steps.begin(true);
     steps.reserve(0)?;
     steps.post(0);
@@ -25,6 +31,10 @@ pub(crate) fn barrier(steps: &mut Steps<'_>) -> Result<()> {
 /// broadcast and scatter: every rank copies from the root.
 pub(crate) unsafe fn distribute(steps: &mut Steps<'_>, call: &Collective) -> Result<()> {
     let input = start(steps, call);
+    // SAFETY: the module's contract.
+    if writes_to_peers(steps, call) && unsafe { in_heaps::try_call(steps, call)? } {
+        return Ok(());
+    }
     for piece in steps.pieces(&input) {
         steps.begin(false);
         // SAFETY: the module's contract.
@@ -77,7 +87,9 @@ pub(crate) unsafe fn reduce(steps: &mut Steps<'_>, call: &Collective) -> Result<
     }
     // SAFETY: the module's contract.
     unsafe {
-        if input.dealt || input.bytes < tuning::slice_from(steps.ranks) {
+        if writes_to_peers(steps, call) && in_heaps::try_call(steps, call)? {
+            Ok(())
+        } else if input.dealt || input.bytes < tuning::slice_from(steps.ranks) {
             reduce_directly(steps, call, input)
         } else {
             reduce_in_slices(steps, call, input)
@@ -173,7 +185,7 @@ fn take_operands(steps: &mut Steps<'_>, input: &Input, piece: Piece) -> Result<(
 }
 
 #[inline]
-unsafe fn fold(steps: &Steps<'_>, call: &Collective, out: *mut u8, bytes: usize) {
+pub(crate) unsafe fn fold(steps: &Steps<'_>, call: &Collective, out: *mut u8, bytes: usize) {
     let (state, count) = (&*steps.state, bytes >> call.dtype.size().trailing_zeros());
     // SAFETY: the module's contract.
     unsafe {
@@ -191,6 +203,12 @@ fn start(steps: &mut Steps<'_>, call: &Collective) -> Input {
     let dealt = matches!(call.call, Call::Scatter | Call::AllToAll | Call::ReduceScatter);
     let bytes = if dealt { steps.ranks * block_bytes } else { block_bytes };
     Input { start: call.send.cast(), bytes, dealt, block_bytes, lendable: true }
+}
+
+#[inline]
+fn writes_to_peers(steps: &Steps<'_>, call: &Collective) -> bool {
+    matches!(call.call, Call::AllReduce | Call::Broadcast)
+        && call.block_bytes() >= tuning::write_to_peers_from(steps.ranks)
 }
 
 #[inline]

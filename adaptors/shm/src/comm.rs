@@ -28,7 +28,7 @@ impl Shared {
         self.waiter.block(bell, self.segment.failure(), ready)
     }
 
-    /// Fails if a peer may have taken back lent memory while this rank read it.
+    /// Fails if a peer may have taken back lent memory while this rank used it.
     pub(crate) fn confirm_borrowed(&self) -> Result<()> {
         match self.segment.failure().rank() {
             None => Ok(()),
@@ -95,10 +95,11 @@ impl Comm {
     /// A call that fails leaves the ranks out of step, so it is the last.
     #[inline]
     fn call(&self, run: impl FnOnce() -> Result<()>) -> Result<()> {
-        let Shared { rank, segment, waiter, .. } = &self.shared;
+        let Shared { rank, segment, waiter, heap, .. } = &self.shared;
         waiter.check().and_then(|()| run()).inspect_err(|_| {
             waiter.stop();
             segment.failure().raise(*rank);
+            heap.retire_all();
         })
     }
 }

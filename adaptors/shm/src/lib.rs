@@ -9,6 +9,7 @@ mod collectives;
 mod comm;
 mod copy;
 mod handover;
+mod in_heaps;
 mod join;
 mod memory;
 mod prefetch;

@@ -8,7 +8,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 
 use cclkit_adaptor::Result;
 
-use crate::memory::{self, Access, Mapping};
+use crate::memory::{self, Mapping};
 use crate::signal::{Bell, Failure, Finished, Stamp};
 use crate::tuning::{self, CELLS, SLOTS};
 
@@ -46,6 +46,7 @@ struct Cell {
 #[repr(C)]
 struct Head {
     finished: Apart<Finished>,
+    reply: Apart<Cell>,
     cells: [Cell; CELLS],
 }
 
@@ -67,6 +68,11 @@ impl<'a> Mailbox<'a> {
     pub(crate) fn place(self, step: u64) -> Place<'a> {
         let slot = self.slots.wrapping_add(step as usize % SLOTS * self.slot_bytes);
         Place { cell: &self.head.cells[step as usize % CELLS], slot }
+    }
+
+    /// Where the receiver of a message answers its sender, within a cell.
+    pub(crate) fn reply(self) -> Place<'a> {
+        Place { cell: &self.head.reply.0, slot: std::ptr::null_mut() }
     }
 
     /// For collectives, how far the owner has read its peers'. For messages, how far the
@@ -157,7 +163,7 @@ impl Segment {
     /// `file` is what some rank [created](Self::create) for as many `ranks`.
     pub(crate) fn map(file: BorrowedFd<'_>, ranks: usize) -> Result<Self> {
         let (collectives, channels) = Self::rows(ranks);
-        let mapping = Mapping::new(file, 0, channels.end(), Access::Write)?.undumped();
+        let mapping = Mapping::new(file, 0, channels.end())?.undumped();
         Ok(Self { mapping, ranks, collectives, channels })
     }
 

@@ -23,13 +23,14 @@ pub(crate) struct State {
     step: u64,
     /// Every peer is known to have finished this step.
     all_finished: u64,
-    views: Vec<View>,
+    pub(crate) views: Vec<View>,
     courier: Courier,
-    draft: Vec<u8>,
+    pub(crate) draft: Vec<u8>,
     /// By rank: the input that it has lent to this call, or null.
     lent: Vec<*const u8>,
-    /// By rank: the operands of a reduction, kept here so that a call need not allocate.
+    /// By rank: a call's operands, kept here so that a call need not allocate.
     pub(crate) inputs: Vec<*const u8>,
+    pub(crate) outputs: Vec<*mut u8>,
     pub(crate) factors: Vec<Scalar>,
 }
 
@@ -46,6 +47,7 @@ impl State {
             draft: vec![0; PIECE],
             lent: vec![std::ptr::null(); ranks],
             inputs: vec![std::ptr::null(); ranks],
+            outputs: vec![std::ptr::null_mut(); ranks],
             factors: vec![Scalar::default(); ranks],
         }
     }
@@ -82,7 +84,7 @@ impl Input {
 
 /// One call's way through its steps.
 pub(crate) struct Steps<'a> {
-    shared: &'a Shared,
+    pub(crate) shared: &'a Shared,
     pub(crate) state: &'a mut State,
     pub(crate) rank: usize,
     pub(crate) ranks: usize,
@@ -190,8 +192,8 @@ impl<'a> Steps<'a> {
     #[inline]
     pub(crate) fn pieces(&self, input: &Input) -> impl Iterator<Item = Piece> + use<> {
         let (slot, block) = (self.mailbox(self.rank).slot_bytes, input.block_bytes);
-        let most =
-            if input.dealt { (slot / self.parts(input) / 64 * 64).min(PIECE) } else { PIECE };
+        let room = if input.dealt { slot / self.parts(input) / 64 * 64 } else { slot };
+        let most = room.min(tuning::piece(self.ranks, block));
         let piece = move |at| (at < block).then(|| Piece { at, bytes: most.min(block - at) });
         std::iter::successors(piece(0), move |last| piece(last.at + most))
     }
@@ -284,7 +286,7 @@ impl<'a> Steps<'a> {
         // SAFETY: the owner has posted it, and leaves it alone until this step is finished.
         let offset = unsafe { payload.cast::<usize>().read() };
         self.borrowing = true;
-        self.state.views[owner].of(&self.shared.heaps[owner], offset, input.bytes)
+        Ok(self.state.views[owner].of(&self.shared.heaps[owner], offset, input.bytes)?)
     }
 
     #[inline]

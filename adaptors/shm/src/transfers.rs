@@ -1,6 +1,8 @@
 //! Messages. Each ordered pair of ranks has a mailbox of its own, so none holds up another.
 //!
-//! A sender copies a message in, a slot per step, or lends it in one step.
+//! A sender copies a message in, a slot per step, or lends it in one step. A lone sender would then
+//! sit idle, so the receiver may reply with its own buffer's place, and the sender writes the second
+//! half there. A further step says that it has.
 
 use cclkit_adaptor::{Direction, Error, Result, Transfer};
 use parking_lot::{Mutex, MutexGuard};
@@ -9,7 +11,7 @@ use crate::comm::Shared;
 use crate::copy::{Courier, deliver};
 use crate::memory::View;
 use crate::segment::{LENT, Lane, Mailbox, digest};
-use crate::tuning::{LEND_MESSAGE_FROM, STREAM_MESSAGE_FROM};
+use crate::tuning::{HELP_FROM, LEND_MESSAGE_FROM, PIECE, stream_message_from};
 
 /// This rank's ends of one lane: by peer, then direction.
 pub(crate) struct Channels {
@@ -24,8 +26,26 @@ struct End {
     /// For a sender: the receiver is known to have finished this step.
     finished: u64,
     courier: Courier,
-    /// For a receiver: the sender's heap.
+    /// The peer's heap.
     view: View,
+}
+
+/// The payload of a lent message, and of the reply to it.
+#[derive(Clone, Copy)]
+struct Loan {
+    offset: usize,
+    bytes: usize,
+    /// Whether the sender will write a half.
+    is_shared: bool,
+}
+
+impl Loan {
+    const BYTES: usize = size_of::<Self>();
+
+    /// Where the sender's half starts.
+    fn middle(self) -> usize {
+        self.bytes / 2 / 64 * 64
+    }
 }
 
 impl Channels {
@@ -36,8 +56,9 @@ impl Channels {
     /// # Safety
     /// The buffer is valid until this returns.
     pub(crate) unsafe fn one(&self, shared: &Shared, transfer: &Transfer) -> Result<()> {
+        let queue = Queue { is_alone: true, ..self.queue(shared, std::slice::from_ref(transfer)) };
         // SAFETY: the caller's promise.
-        unsafe { drive(shared, &mut [self.queue(shared, std::slice::from_ref(transfer))]) }
+        unsafe { drive(shared, &mut [queue]) }
     }
 
     /// # Safety
@@ -53,7 +74,7 @@ impl Channels {
         let mut queues: Vec<_> = queues.map(|messages| self.queue(shared, messages)).collect();
         // SAFETY: the caller's promise.
         unsafe {
-            copy_to_self(shared.rank, own)?;
+            copy_to_self(shared, own)?;
             drive(shared, &mut queues)
         }
     }
@@ -65,7 +86,7 @@ impl Channels {
             Direction::Recv => shared.segment.channel(self.lane, peer, shared.rank),
         };
         let end = self.ends[peer][usize::from(direction == Direction::Recv)].lock();
-        Queue { shared, mailbox, end, messages, moved: 0, lending: false }
+        Queue { shared, mailbox, end, messages, moved: 0, lending: false, is_alone: false }
     }
 }
 
@@ -87,16 +108,17 @@ unsafe fn drive(shared: &Shared, queues: &mut [Queue<'_>]) -> Result<()> {
 }
 
 /// `transfers` holds the sends, then the receives.
-unsafe fn copy_to_self(rank: usize, transfers: &[Transfer]) -> Result<()> {
+unsafe fn copy_to_self(shared: &Shared, transfers: &[Transfer]) -> Result<()> {
     let (sends, recvs) =
         transfers.split_at(transfers.partition_point(|t| t.direction == Direction::Send));
     if !sends.iter().map(Transfer::bytes).eq(recvs.iter().map(Transfer::bytes)) {
         return Err(Error::invalid_argument(format!(
-            "what rank {rank} sends to itself does not match what it receives, in number or size"
+            "what rank {} sends to itself does not match what it receives, in number or size",
+            shared.rank
         )));
     }
     for (send, recv) in sends.iter().zip(recvs) {
-        let streams = send.bytes() >= STREAM_MESSAGE_FROM;
+        let streams = send.bytes() >= stream_message_from(shared.ranks);
         // SAFETY: the caller keeps both valid, and they are of one size.
         unsafe { deliver(recv.buffer.cast(), send.buffer.cast(), send.bytes(), streams) };
     }
@@ -112,8 +134,10 @@ struct Queue<'a> {
     messages: &'a [Transfer],
     /// The bytes of the first that are through.
     moved: usize,
-    /// The first is lent, and not yet read.
+    /// The buffer of the first is lent, and the peer is not done with it.
     lending: bool,
+    /// The call has no other work.
+    is_alone: bool,
 }
 
 impl Queue<'_> {
@@ -128,7 +152,15 @@ impl Queue<'_> {
         if self.end.finished < needed {
             self.end.finished = self.mailbox.finished().get();
         }
-        self.end.finished >= needed
+        self.end.finished >= needed || self.is_asked_to_help()
+    }
+
+    fn is_asked_to_help(&self) -> bool {
+        self.lending && self.mailbox.reply().stamp().read(self.end.step).is_some()
+    }
+
+    fn streams(&self) -> bool {
+        self.messages[0].bytes() >= stream_message_from(self.shared.ranks)
     }
 
     fn piece_bytes(&self) -> usize {
@@ -139,15 +171,18 @@ impl Queue<'_> {
     /// The queue is ready, and its buffers are valid until it is empty or the call has failed.
     unsafe fn advance(&mut self) -> Result<()> {
         let message = self.messages[0];
-        if self.lending {
+        let sends = message.direction == Direction::Send;
+        if sends && self.lending && !self.is_asked_to_help() {
             (self.lending, self.moved) = (false, message.bytes());
         } else {
             self.end.step += 1;
             // SAFETY: the caller's promise.
             self.moved += unsafe {
-                match message.direction {
-                    Direction::Send => self.post(&message),
-                    Direction::Recv => self.read(&message)?,
+                match (sends, self.lending) {
+                    (true, false) => self.post(&message),
+                    (true, true) => self.help(&message)?,
+                    (false, false) => self.read(&message)?,
+                    (false, true) => self.accept_help(&message),
                 }
             };
             self.shared.segment.message_bell(message.peer).ring();
@@ -167,8 +202,10 @@ impl Queue<'_> {
             && total >= LEND_MESSAGE_FROM
             && let Some(offset) = self.shared.heap.offset_of(from, total)
         {
+            let loan =
+                Loan { offset, bytes: total, is_shared: self.is_alone && total >= HELP_FROM };
             // SAFETY: the cell is free, and its payload aligned.
-            unsafe { place.payload(size_of::<usize>()).cast::<usize>().write(offset) };
+            unsafe { place.payload(Loan::BYTES).cast::<Loan>().write(loan) };
             place.stamp().post(step, digest(total, 0) | LENT);
             self.lending = true;
             return 0;
@@ -180,29 +217,67 @@ impl Queue<'_> {
         bytes
     }
 
+    /// Writes the second half to the receiver's buffer. No byte is through until it has the first.
+    unsafe fn help(&mut self, message: &Transfer) -> Result<usize> {
+        // SAFETY: the receiver has posted the reply, for a buffer of this message's size.
+        let loan = unsafe { self.mailbox.reply().payload(Loan::BYTES).cast::<Loan>().read() };
+        let to = self.end.view.of(&self.shared.heaps[message.peer], loan.offset, loan.bytes)?;
+        for at in (loan.middle()..loan.bytes).step_by(PIECE) {
+            self.shared.confirm_borrowed()?;
+            let (from, bytes) = (message.buffer.cast::<u8>(), PIECE.min(loan.bytes - at));
+            // SAFETY: the piece lies in both buffers, and the receiver leaves it alone.
+            unsafe { deliver(to.add(at), from.add(at), bytes, self.streams()) };
+        }
+        self.mailbox.place(self.end.step).stamp().post(self.end.step, 0);
+        Ok(0)
+    }
+
+    fn accept_help(&mut self, message: &Transfer) -> usize {
+        self.lending = false;
+        self.mailbox.finished().set(self.end.step);
+        message.bytes() - self.moved
+    }
+
     /// Returns how many bytes are through.
     unsafe fn read(&mut self, message: &Transfer) -> Result<usize> {
         let (step, total) = (self.end.step, message.bytes());
         let place = self.mailbox.place(step);
         let note = place.stamp().read(step).filter(|note| note & !LENT == digest(total, 0));
         let lent = note.ok_or_else(|| self.wrong_size(message))? & LENT != 0;
-        let to = message.buffer.cast::<u8>().wrapping_add(self.moved);
-        let bytes = if lent { total - self.moved } else { self.piece_bytes() };
-        let streams = total >= STREAM_MESSAGE_FROM;
-        // SAFETY: the sender has posted the payload, and leaves it and what it has lent alone until
-        // the step is finished.
-        unsafe {
+        // SAFETY: the sender has posted the payload, and leaves it alone until the step is finished.
+        let bytes = unsafe {
             if lent {
-                let offset = place.payload(size_of::<usize>()).cast::<usize>().read();
-                let from = self.end.view.of(&self.shared.heaps[message.peer], offset, bytes)?;
-                deliver(to, from, bytes, streams);
-                self.shared.confirm_borrowed()?;
+                self.borrow(message, place.payload(Loan::BYTES).cast::<Loan>().read())?
             } else {
-                deliver(to, place.payload(bytes), bytes, streams);
+                let (to, bytes) = (message.buffer.cast::<u8>().add(self.moved), self.piece_bytes());
+                deliver(to, place.payload(bytes), bytes, self.streams());
+                bytes
             }
-        }
+        };
         self.mailbox.finished().set(step);
         Ok(bytes)
+    }
+
+    /// Copies a lent message, or its first half, and returns how many bytes that was.
+    unsafe fn borrow(&mut self, message: &Transfer, loan: Loan) -> Result<usize> {
+        if loan.bytes != message.bytes() {
+            return Err(self.wrong_size(message));
+        }
+        let (to, mut bytes) = (message.buffer.cast::<u8>(), loan.bytes);
+        if loan.is_shared
+            && let Some(offset) = self.shared.heap.offset_of(to, bytes)
+        {
+            let reply = self.mailbox.reply();
+            // SAFETY: the sender has read any earlier reply, and the payload is aligned.
+            unsafe { reply.payload(Loan::BYTES).cast::<Loan>().write(Loan { offset, ..loan }) };
+            reply.stamp().post(self.end.step, 0);
+            self.shared.segment.message_bell(message.peer).ring();
+            (self.lending, bytes) = (true, loan.middle());
+        }
+        let from = self.end.view.of(&self.shared.heaps[message.peer], loan.offset, bytes)?;
+        // SAFETY: both hold `bytes`, and the sender leaves its own alone until the step is finished.
+        unsafe { deliver(to, from, bytes, self.streams()) };
+        self.shared.confirm_borrowed().map(|()| bytes)
     }
 
     #[cold]

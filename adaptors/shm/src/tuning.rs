@@ -7,7 +7,7 @@ const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 
 /// Ranks compare this at init.
-pub(crate) const PROTOCOL: u32 = 2;
+pub(crate) const PROTOCOL: u32 = 3;
 
 pub(crate) const MAX_WORLD_SIZE: u32 = 128;
 
@@ -17,6 +17,11 @@ pub(crate) const CELLS: usize = 64;
 pub(crate) const SLOTS: usize = 8;
 /// The most bytes of one block that a step moves, so that they stay in the cache.
 pub(crate) const PIECE: usize = 128 * KIB;
+
+/// The size of the pieces of a block. Two ranks cut a short one finer, to overlap their copies.
+pub(crate) fn piece(ranks: usize, block_bytes: usize) -> usize {
+    if ranks == 2 && block_bytes <= 2 * MIB { PIECE / 2 } else { PIECE }
+}
 
 /// The size of a slot for collectives, which may hold a piece for each peer.
 pub(crate) fn collective_slot(ranks: usize) -> usize {
@@ -37,6 +42,19 @@ pub(crate) fn slice_from(ranks: usize) -> usize {
     }
 }
 
+/// From this size on, all_reduce and broadcast write to the peers' outputs, if all are `alloc` memory.
+pub(crate) fn write_to_peers_from(ranks: usize) -> usize {
+    match ranks {
+        1 => usize::MAX,
+        2 => 128 * KIB,
+        _ => 512 * KIB,
+    }
+}
+/// The same for a lone send, which writes half of its message.
+pub(crate) const HELP_FROM: usize = 256 * KIB;
+/// What a rank works out at a time for the peers' outputs, so that it stays in its own cache.
+pub(crate) const HOT_PIECE: usize = 64 * KIB;
+
 /// Smaller allocations are private memory.
 pub(crate) const SHARE_FROM: usize = 4 * KIB;
 
@@ -54,8 +72,10 @@ pub(crate) const LEND_MESSAGE_FROM: usize = 64 * KIB;
 
 /// An output of this size would only flush the cache, so it is written past it.
 pub(crate) const STREAM_FROM: usize = 8 * MIB;
-/// The same for a message or a copy, which is mostly one block of a larger output.
-pub(crate) const STREAM_MESSAGE_FROM: usize = MIB;
+/// The same for a message, which among more ranks is mostly passed on, or one block of many.
+pub(crate) fn stream_message_from(ranks: usize) -> usize {
+    if ranks <= 2 { STREAM_FROM } else { MIB }
+}
 
 /// Copies into a slot of this size or more use the kind of store that won the last trial.
 pub(crate) const TRIAL_FROM: usize = KIB;

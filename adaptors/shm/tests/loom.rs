@@ -156,6 +156,31 @@ fn a_tray_is_not_overwritten_under_a_rank_that_only_reads() {
 }
 
 #[test]
+fn a_sender_that_is_asked_to_write_half_always_does() {
+    type Shared = (Mailbox, Mailbox, Stamp, UnsafeCell<u64>);
+    model(2, 4, |(channel, reply, written, half): &Shared, rank| {
+        if rank == 0 {
+            let is_asked = || reply.stamp.read(1).is_some();
+            wait(&reply.bell, || channel.finished.get() >= 1 || is_asked());
+            reply.read(1);
+            // SAFETY: loom panics if it races.
+            half.with_mut(|half| unsafe { *half += 1 });
+            written.post(2, 0);
+            channel.bell.ring();
+        } else {
+            // SAFETY: as above.
+            half.with_mut(|half| unsafe { *half = 1 });
+            reply.post(1);
+            reply.bell.ring();
+            channel.finished.set(1);
+            wait(&channel.bell, || written.read(2).is_some());
+            // SAFETY: as above.
+            assert_eq!(half.with(|half| unsafe { *half }), 2);
+        }
+    });
+}
+
+#[test]
 fn one_ring_wakes_every_sleeper() {
     model(3, 3, |root: &Mailbox, rank| {
         if rank == 0 {

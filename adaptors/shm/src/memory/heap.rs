@@ -8,7 +8,7 @@ use cclkit_adaptor::{Error, ErrorKind, Result};
 use parking_lot::{Mutex, RwLock};
 use rustix::fs::{FallocateFlags, fallocate};
 
-use super::{Access, Mapping, create_file, grow_file};
+use super::{Mapping, create_file, grow_file};
 use crate::tuning::{HUGE_PAGE, SHARE_FROM};
 
 pub(crate) fn alloc(bytes: usize) -> Result<*mut u8> {
@@ -48,8 +48,14 @@ pub(crate) struct Heap {
     process: u32,
     file: OwnedFd,
     space: Mutex<Space>,
-    /// By address: each allocation, and its offset in the file.
-    allocations: RwLock<BTreeMap<usize, (Mapping, usize)>>,
+    /// By address.
+    allocations: RwLock<BTreeMap<usize, Allocation>>,
+}
+
+struct Allocation {
+    mapping: Mapping,
+    offset: usize,
+    is_reusable: bool,
 }
 
 impl Heap {
@@ -60,9 +66,12 @@ impl Heap {
         if let Some(heap) = current.filter(|heap| heap.process == process) {
             return Ok(heap);
         }
+        Ok(current.insert(Box::leak(Box::new(Self::new(process)?))))
+    }
+
+    fn new(process: u32) -> Result<Self> {
         let file = create_file("cclkit-shm-heap")?;
-        let heap = Self { process, file, space: Mutex::default(), allocations: RwLock::default() };
-        Ok(current.insert(Box::leak(Box::new(heap))))
+        Ok(Self { process, file, space: Mutex::default(), allocations: RwLock::default() })
     }
 
     pub(crate) fn file(&self) -> BorrowedFd<'_> {
@@ -72,33 +81,46 @@ impl Heap {
     /// Where a buffer lies in the file, if it is within one allocation.
     pub(crate) fn offset_of(&self, start: *const u8, bytes: usize) -> Option<usize> {
         let allocations = self.allocations.read();
-        let (base, (mapping, offset)) = allocations.range(..=start.addr()).next_back()?;
+        let (base, Allocation { mapping, offset, .. }) =
+            allocations.range(..=start.addr()).next_back()?;
         let inside = start.addr() - base;
         (inside + bytes <= mapping.bytes()).then_some(offset + inside)
+    }
+
+    /// Keeps the ranges of all present allocations from being handed out again. After a failed call,
+    /// a slow peer may still write a piece to one.
+    pub(crate) fn retire_all(&self) {
+        self.allocations.write().values_mut().for_each(|it| it.is_reusable = false);
     }
 
     fn alloc(&self, bytes: usize) -> Result<*mut u8> {
         let mut space = self.space.lock();
         let alignment = if bytes >= HUGE_PAGE { HUGE_PAGE } else { 1 };
         let offset = space.take(bytes, alignment, |end| grow_file(&self.file, end))?;
-        let mapping = Mapping::new(self.file(), offset, bytes, Access::Write)
+        let mapping = Mapping::new(self.file(), offset, bytes)
             .inspect_err(|_| space.give_back(offset, bytes))?;
         drop(space);
         mapping.make_huge();
         let start = mapping.start();
-        self.allocations.write().insert(start.addr(), (mapping, offset));
+        self.allocations
+            .write()
+            .insert(start.addr(), Allocation { mapping, offset, is_reusable: true });
         Ok(start)
     }
 
     fn free(&self, start: *mut u8) -> Result<()> {
         // What is not here was inherited through a fork, and is the parent's to free.
-        let Some((mapping, offset)) = self.allocations.write().remove(&start.addr()) else {
+        let Some(Allocation { mapping, offset, is_reusable }) =
+            self.allocations.write().remove(&start.addr())
+        else {
             return Ok(());
         };
         let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
         fallocate(&self.file, hole, offset as u64, mapping.bytes() as u64)
             .map_err(|cause| Error::system("returning shared memory to the system", cause))?;
-        self.space.lock().give_back(offset, mapping.bytes());
+        if is_reusable {
+            self.space.lock().give_back(offset, mapping.bytes());
+        }
         Ok(())
     }
 }
@@ -159,6 +181,20 @@ mod tests {
         }
         let taken = [55, 6, 5].map(|bytes| space.take(bytes, 1, |_| Ok(())).unwrap());
         assert_eq!(taken, [0, 65, 55]);
+    }
+
+    #[test]
+    fn a_range_that_was_allocated_at_a_failure_is_not_reused() {
+        let (heap, page) = (Heap::new(0).unwrap(), rustix::param::page_size());
+        let offsets = [true, false, false].map(|fails| {
+            let start = heap.alloc(page).unwrap();
+            let offset = heap.offset_of(start, page).unwrap();
+            if fails {
+                heap.retire_all();
+            }
+            heap.free(start).map(|()| offset).unwrap()
+        });
+        assert_eq!(offsets, [0, page, page]);
     }
 
     #[test]

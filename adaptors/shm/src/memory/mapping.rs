@@ -33,12 +33,6 @@ pub(crate) fn file_id(file: impl AsFd) -> Result<(u64, u64)> {
     Ok((status.st_dev, status.st_ino))
 }
 
-#[derive(Clone, Copy)]
-pub(crate) enum Access {
-    Read,
-    Write,
-}
-
 pub(crate) struct Mapping {
     start: *mut u8,
     bytes: usize,
@@ -52,16 +46,8 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    pub(crate) fn new(
-        file: BorrowedFd<'_>,
-        offset: usize,
-        bytes: usize,
-        access: Access,
-    ) -> Result<Self> {
-        let protection = match access {
-            Access::Read => ProtFlags::READ,
-            Access::Write => ProtFlags::READ | ProtFlags::WRITE,
-        };
+    pub(crate) fn new(file: BorrowedFd<'_>, offset: usize, bytes: usize) -> Result<Self> {
+        let protection = ProtFlags::READ | ProtFlags::WRITE;
         let refused = |cause| {
             let text = format!("mapping {bytes} bytes of shared memory: {cause}");
             Error::new(ErrorKind::OutOfMemory, text)

@@ -1,9 +1,9 @@
-//! Memory that peers can read. It lies in files that have no name, so nothing outlives a process.
+//! Memory that peers can reach. It lies in files that have no name, so nothing outlives a process.
 
 mod heap;
 mod mapping;
 mod view;
 
 pub(crate) use heap::{Heap, alloc, free};
-pub(crate) use mapping::{Access, Mapping, create_file, file_id, grow_file};
+pub(crate) use mapping::{Mapping, create_file, file_id, grow_file};
 pub(crate) use view::{PeerHeap, View};

@@ -1,4 +1,4 @@
-//! Reading a peer's heap. No rank ever writes to another's.
+//! Reaching into a peer's heap.
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, OwnedFd};
@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use cclkit_adaptor::Result;
 use parking_lot::Mutex;
 
-use super::{Access, Mapping, file_id};
+use super::{Mapping, file_id};
 
 /// A mapping may reach past the file's end, and costs only addresses.
 const SHORTEST_MAPPING: usize = 256 << 20;
@@ -39,19 +39,19 @@ impl PeerHeap {
             return Ok(mapping);
         }
         let bytes = end.next_power_of_two().max(SHORTEST_MAPPING);
-        let mapping = Arc::new(Mapping::new(self.file.as_fd(), 0, bytes, Access::Read)?.undumped());
+        let mapping = Arc::new(Mapping::new(self.file.as_fd(), 0, bytes)?.undumped());
         *longest = Arc::downgrade(&mapping);
         Ok(mapping)
     }
 }
 
-/// One reader's hold on a mapping of a peer's heap.
+/// One user's hold on a mapping of a peer's heap.
 #[derive(Default)]
 pub(crate) struct View(Option<Arc<Mapping>>);
 
 impl View {
     /// The address of a range of `heap`, valid until the next call. A view serves only one heap.
-    pub(crate) fn of(&mut self, heap: &PeerHeap, offset: usize, bytes: usize) -> Result<*const u8> {
+    pub(crate) fn of(&mut self, heap: &PeerHeap, offset: usize, bytes: usize) -> Result<*mut u8> {
         let mapping = match &self.0 {
             Some(mapping) if mapping.bytes() >= offset + bytes => mapping,
             _ => self.0.insert(heap.mapping_to(offset + bytes)?),

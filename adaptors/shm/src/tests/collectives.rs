@@ -1,7 +1,9 @@
 use cclkit_adaptor::{Adaptor, AllToAllV, Call, Collective, DType, Op, Scalar};
 
 use super::{Buffer, Rank, on_ranks, pattern};
-use crate::tuning::{CELLS, MAX_WORLD_SIZE, PIECE, SLOTS, slice_from};
+use crate::tuning::{
+    CELLS, MAX_WORLD_SIZE, PIECE, SLOTS, STREAM_FROM, slice_from, write_to_peers_from,
+};
 
 pub(super) fn describe(call: Call, count: usize, dtype: DType) -> Collective {
     Collective::new(call, std::ptr::null(), std::ptr::null_mut(), count, dtype)
@@ -120,7 +122,26 @@ fn inputs_longer_than_all_slots_go_through() {
         for variant in [0, 2, 3, 4, 8] {
             rank.check(describe(Call::AllReduce, slice_from(2) + 1, DType::U8), variant);
         }
-        rank.check(describe(Call::AllGather, crate::tuning::STREAM_FROM / 2 + 5, DType::U8), 2);
+        rank.check(describe(Call::AllGather, STREAM_FROM / 2 + 5, DType::U8), 2);
+    });
+}
+
+#[test]
+fn ranks_that_write_to_each_other_get_the_same_bits() {
+    for ranks in [2, 3] {
+        on_ranks(ranks, |rank| {
+            let count = write_to_peers_from(ranks) / 2 + 33;
+            let reductions =
+                Op::ALL.iter().map(|&op| describe(Call::AllReduce, count, DType::BF16).with_op(op));
+            for call in reductions.chain([describe(Call::Broadcast, count, DType::BF16)]) {
+                [0, 2, 3, 6].into_iter().for_each(|variant| rank.check(call, variant));
+            }
+        });
+    }
+    on_ranks(2, |rank| {
+        for call in [Call::AllReduce, Call::Broadcast] {
+            rank.check(describe(call, STREAM_FROM + 5, DType::U8), 6);
+        }
     });
 }
 

@@ -74,6 +74,30 @@ fn memory_that_a_cancelled_rank_took_back_is_not_delivered() {
 }
 
 #[test]
+fn nothing_is_written_to_the_buffer_of_a_rank_that_has_given_up() {
+    on_ranks(2, |rank| {
+        let buffer = Buffer::new(&vec![rank.rank as u8; 1 << 20], true);
+        let mut call = describe(Call::Broadcast, 1 << 20, DType::U8).with_root(1);
+        (call.send, call.recv) = (buffer.at(0), buffer.at(0));
+        if rank.rank == 0 {
+            std::thread::scope(|scope| {
+                scope.spawn(|| {
+                    std::thread::sleep(Duration::from_millis(100));
+                    rank.cancel.store(1, Ordering::Release);
+                });
+                rank.run(call).unwrap_err();
+            });
+        }
+        rank.meeting.wait();
+        if rank.rank == 1 {
+            rank.run(call).unwrap_err();
+        }
+        rank.meeting.wait();
+        assert!(buffer.contents().iter().all(|&byte| usize::from(byte) == rank.rank));
+    });
+}
+
+#[test]
 fn ranks_that_disagree_get_an_error_and_no_result() {
     for (bytes, op) in [(9, Op::Sum), (1 << 20, Op::Sum), (8, Op::Max)] {
         on_ranks(2, |rank| {

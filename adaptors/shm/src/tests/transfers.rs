@@ -2,6 +2,7 @@ use cclkit_adaptor::{Adaptor, Call, DType, Result, Transfer};
 
 use super::collectives::describe;
 use super::{Buffer, Rank, on_ranks, pattern};
+use crate::tuning::HELP_FROM;
 
 const SIZES: [usize; 7] = [1, 56, 57, 65_535, 65_536, 65_537, 1_000_001];
 
@@ -38,6 +39,20 @@ fn both_directions_and_a_collective_run_side_by_side() {
                 rank.check(describe(Call::AllToAll, 50_000, DType::F32), variant)
             });
         });
+    });
+}
+
+#[test]
+fn a_sender_that_writes_half_stays_in_step_with_later_messages() {
+    on_ranks(2, |rank| {
+        let sizes = [HELP_FROM, HELP_FROM + 1, 1, HELP_FROM - 1, 3 * HELP_FROM + 77];
+        // Even seeds are received into `alloc` memory.
+        for (seed, bytes) in sizes.into_iter().cycle().take(20).enumerate() {
+            match rank.rank {
+                0 => rank.send(1, seed, bytes, seed < 10).unwrap(),
+                _ => rank.expect(0, seed, bytes).unwrap(),
+            }
+        }
     });
 }
 

@@ -1,0 +1,89 @@
+//! Large all_reduce and broadcast, where every rank's buffers are `alloc` memory. Each rank works
+//! out one slice from the inputs where they lie, and writes it to every output.
+//!
+//! Only that rank touches that slice of any buffer, so the call may be in place.
+
+use cclkit_adaptor::{Call, Collective, Result};
+
+use crate::collectives::{fold, meet};
+use crate::copy::deliver;
+use crate::steps::Steps;
+use crate::tuning::{HOT_PIECE, STREAM_FROM};
+
+/// Where a rank's buffers lie in its heap.
+#[derive(Clone, Copy)]
+struct Offsets {
+    send: usize,
+    recv: usize,
+    /// Their size, which is zero if either lies elsewhere.
+    bytes: usize,
+}
+
+/// Does the call and returns true, or returns false on every rank.
+///
+/// # Safety
+/// The host has checked the call, and its buffers stay valid until this returns; for good, if it
+/// fails.
+pub(crate) unsafe fn try_call(steps: &mut Steps<'_>, call: &Collective) -> Result<bool> {
+    if !find_buffers(steps, call)? {
+        return Ok(false);
+    }
+    let bytes = call.block_bytes();
+    let slice = bytes.div_ceil(steps.ranks).next_multiple_of(64);
+    let end = bytes.min((steps.rank + 1) * slice);
+    // A line that has just been read is in the cache already.
+    let streams = bytes >= STREAM_FROM && (call.call == Call::Broadcast || call.send != call.recv);
+    let start = steps.rank * slice;
+    steps.state.inputs.iter_mut().for_each(|input| *input = input.wrapping_add(start));
+    for at in (start..end).step_by(HOT_PIECE) {
+        steps.shared.confirm_borrowed()?;
+        let length = HOT_PIECE.min(end - at);
+        // SAFETY: the piece lies in every buffer, and the draft holds a piece.
+        unsafe {
+            let result = if call.call == Call::Broadcast {
+                steps.state.inputs[call.root]
+            } else {
+                let own = call.recv.cast::<u8>().add(at);
+                let result = if streams { steps.state.draft.as_mut_ptr() } else { own };
+                fold(steps, call, result, length);
+                result
+            };
+            for output in &steps.state.outputs {
+                deliver(output.add(at), result, length, streams);
+            }
+        }
+        steps.state.inputs.iter_mut().for_each(|input| *input = input.wrapping_add(length));
+    }
+    steps.shared.confirm_borrowed()?;
+    meet(steps).map(|()| true)
+}
+
+/// Sets the state's inputs and outputs, if all lie in heaps.
+fn find_buffers(steps: &mut Steps<'_>, call: &Collective) -> Result<bool> {
+    const BYTES: usize = size_of::<Offsets>();
+    let (shared, bytes) = (steps.shared, call.block_bytes());
+    let send = if call.send.is_null() { call.recv.cast_const() } else { call.send };
+    let own = match [send, call.recv].map(|start| shared.heap.offset_of(start.cast(), bytes)) {
+        [Some(send), Some(recv)] => Offsets { send, recv, bytes },
+        _ => Offsets { send: 0, recv: 0, bytes: 0 },
+    };
+    steps.state.inputs[steps.rank] = send.cast();
+    steps.state.outputs[steps.rank] = call.recv.cast();
+    steps.begin(true);
+    // SAFETY: the payload is reserved, and aligned.
+    unsafe { steps.reserve(BYTES)?.cast::<Offsets>().write(own) };
+    steps.post(BYTES);
+    let mut all_found = own.bytes == bytes;
+    for peer in steps.all_ranks().skip(1) {
+        // SAFETY: the peer has posted it.
+        let theirs = unsafe { steps.read(peer, BYTES)?.cast::<Offsets>().read() };
+        all_found &= theirs.bytes == bytes;
+        if all_found {
+            let end = theirs.send.max(theirs.recv) + bytes;
+            let heap = steps.state.views[peer].of(&shared.heaps[peer], 0, end)?;
+            steps.state.inputs[peer] = heap.wrapping_add(theirs.send);
+            steps.state.outputs[peer] = heap.wrapping_add(theirs.recv);
+        }
+    }
+    steps.finish().map(|()| all_found)
+}
