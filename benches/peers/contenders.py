@@ -2,6 +2,7 @@
 
 import json
 import os
+import statistics
 import subprocess
 import tempfile
 from collections import defaultdict
@@ -13,9 +14,6 @@ from typing import Protocol
 HERE = Path(__file__).parent
 CORES = 2
 ROUNDS = 3
-
-# Microseconds per call, by size in bytes.
-Timings = dict[int, list[float]]
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,8 @@ class Contender(Protocol):
     @property
     def name(self) -> str: ...
 
-    def time(self, sweep: Sweep) -> Timings: ...
+    def time(self, sweep: Sweep, size: int) -> float:
+        """Microseconds per call."""
 
 
 def run(*command: object, environment: Mapping[str, str] | None = None) -> str:
@@ -62,10 +61,7 @@ class Shm:
     built: Path
     flags: Sequence[str] = ()
 
-    def time(self, sweep: Sweep) -> Timings:
-        return {size: [self._time_one(sweep, size)] for size in sweep.sizes}
-
-    def _time_one(self, sweep: Sweep, size: int) -> float:
+    def time(self, sweep: Sweep, size: int) -> float:
         calls = sweep.calls(size)
         with tempfile.NamedTemporaryFile(suffix=".json") as report:
             run(
@@ -95,18 +91,16 @@ class Mpi:
             *(f"-I{self.home}/include", f"-L{lib}", f"-Wl,-rpath,{lib}", "-lmpi"),
         )
 
-    def time(self, sweep: Sweep) -> Timings:
+    def time(self, sweep: Sweep, size: int) -> float:
         flags = self.pinned if sweep.ranks <= CORES else self.yielding or ()
         # Its broadcast has no other form.
         in_place = sweep.in_place and sweep.collective != "broadcast"
         output = run(
             *(self.home / "bin/mpiexec", *flags, "-n", sweep.ranks, self.program),
-            *(sweep.collective, int(in_place), ROUNDS),
-            *(number for size in sweep.sizes for number in (size, sweep.calls(size))),
+            *(sweep.collective, int(in_place), ROUNDS, size, sweep.calls(size)),
             environment={"PATH": f"{self.home}/bin:{os.environ['PATH']}", **self.environment},
         )
-        rounds = figures(output)
-        return {size: [sorted(rounds[str(size)])[ROUNDS // 2]] for size in sweep.sizes}
+        return statistics.median(figures(output)[str(size)])
 
 
 def mpis(homes: Path, programs: Path) -> list[Mpi]:

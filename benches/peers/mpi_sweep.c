@@ -1,7 +1,7 @@
 /* Times one MPI collective on f32 as `cclkit bench` does, and prints "BYTES MICROSECONDS" for
  * each round.
  *
- *     mpi_sweep COLLECTIVE IN_PLACE ROUNDS BYTES CALLS [BYTES CALLS]...
+ *     mpi_sweep COLLECTIVE IN_PLACE ROUNDS BYTES CALLS
  */
 #include <mpi.h>
 #include <stdio.h>
@@ -37,23 +37,21 @@ int main(int argc, char **argv) {
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     while (argc > 1 && kind < KINDS && strcmp(argv[1], NAMES[kind]) != 0) kind++;
-    if (argc < 6 || kind == KINDS) MPI_Abort(MPI_COMM_WORLD, 2);
+    if (argc != 6 || kind == KINDS) MPI_Abort(MPI_COMM_WORLD, 2);
 
-    for (int at = 4; at + 1 < argc; at += 2) {
-        int bytes = atoi(argv[at]), calls = atoi(argv[at + 1]), count = bytes / (int)sizeof(float);
-        float *input = filled(bytes), *output = filled(bytes);
-        const void *send = atoi(argv[2]) ? MPI_IN_PLACE : input;
-        for (int round = 0; round < atoi(argv[3]); round++) {
-            for (int done = 0; done <= calls / 10; done++) call(kind, send, output, count, count / ranks);
-            MPI_Barrier(MPI_COMM_WORLD);
-            double start = MPI_Wtime(), sum;
-            for (int done = 0; done < calls; done++) call(kind, send, output, count, count / ranks);
-            double micros = (MPI_Wtime() - start) * 1e6 / calls;
-            MPI_Allreduce(&micros, &sum, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
-            if (rank == 0) printf("%d %g\n", bytes, sum / ranks);
-        }
-        free(input);
-        free(output);
+    int bytes = atoi(argv[4]), calls = atoi(argv[5]), count = bytes / (int)sizeof(float);
+    float *input = filled(bytes), *output = filled(bytes);
+    const void *send = atoi(argv[2]) ? MPI_IN_PLACE : input;
+    for (int round = 0; round < atoi(argv[3]); round++) {
+        for (int done = 0; done <= calls / 10; done++) call(kind, send, output, count, count / ranks);
+        MPI_Barrier(MPI_COMM_WORLD);
+        double start = MPI_Wtime(), sum;
+        for (int done = 0; done < calls; done++) call(kind, send, output, count, count / ranks);
+        double micros = (MPI_Wtime() - start) * 1e6 / calls;
+        MPI_Allreduce(&micros, &sum, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+        if (rank == 0) printf("%d %g\n", bytes, sum / ranks);
     }
+    free(input);
+    free(output);
     return MPI_Finalize();
 }

@@ -5,11 +5,12 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from contenders import HERE, Mpi, Shm, Sweep, figures, run
 from plot import draw
-from race import Race, size_name, with_spread
+from race import Race, Rules, size_name, with_spread
 
 KIB, MIB = 1 << 10, 1 << 20
 SIZES = [8 << 2 * step for step in range(13)]
@@ -37,6 +38,10 @@ class Setup:
     torch: Path | None
     repeats: int
     plot: Path | None
+
+    @property
+    def rules(self) -> Rules:
+        return Rules(self.repeats, lambda: figures(run(*self.costs("distance")))["distance"][0])
 
     def shm(self, name: str, *flags: str) -> Shm:
         return Shm(name, self.built, flags)
@@ -90,7 +95,7 @@ def collectives(setup: Setup) -> Iterator[Row]:
         (Sweep("reduce_scatter", SIZES[1:]), 1.5, None),
         (Sweep("all_to_all", SIZES[1:]), 1.5, None),
     ]:
-        race = Race(sweep, [*ours, *setup.mpis], setup.repeats)
+        race = Race(sweep, [*ours, *setup.mpis], setup.rules)
         name = sweep.collective + (" in place" if sweep.in_place else "")
         if setup.plot and name == "all_reduce":
             draw(race, setup.plot)
@@ -106,14 +111,14 @@ def crowded(setup: Setup) -> Iterator[Row]:
     peers = [mpi for mpi in setup.mpis if mpi.yielding]
     for ranks in 4, 8:
         sweep = Sweep("all_reduce", [32, KIB, 32 * KIB, MIB], ranks)
-        race = Race(sweep, [setup.shm("device"), *peers], setup.repeats)
+        race = Race(sweep, [setup.shm("device"), *peers], setup.rules)
         ratios = race.speedups("device", [mpi.name for mpi in peers])
         yield mean_row(f"all_reduce, {ranks} ranks on 2 cores", ratios, 1.2)
 
 
 def narrow_floats(setup: Setup) -> Iterator[Row]:
     dtypes = [setup.shm(dtype, "-d", dtype) for dtype in ("f32", "bf16", "f16")]
-    race = Race(Sweep("all_reduce", [MIB, 4 * MIB, 16 * MIB, 64 * MIB]), dtypes, setup.repeats)
+    race = Race(Sweep("all_reduce", [MIB, 4 * MIB, 16 * MIB, 64 * MIB]), dtypes, setup.rules)
     for dtype in "bf16", "f16":
         ratios = {size_name(size): it for size, it in race.speedups(dtype, ["f32"]).items()}
         yield least_row(f"{dtype} all_reduce from 1 MiB, against f32", ratios, 0.8)
@@ -142,7 +147,7 @@ def derived(setup: Setup) -> Iterator[Row]:
         for name in names:
             costs = {}
             for ranks in 2, 4:
-                race = Race(Sweep(name, [MIB, 8 * MIB, 64 * MIB], ranks), routes, setup.repeats)
+                race = Race(Sweep(name, [MIB, 8 * MIB, 64 * MIB], ranks), routes, setup.rules)
                 for size, ratio in race.speedups("native", ["derived"]).items():
                     costs[f"{ranks} ranks, {size_name(size)}"] = ratio
             where = max(costs, key=costs.__getitem__)
@@ -164,16 +169,28 @@ def ranks(setup: Setup) -> Iterator[Row]:
 
 def scaling(setup: Setup) -> Iterator[Row]:
     small, large = sizes = [128 * MIB // 10 // 64 * 64, 128 * MIB]
-    memories = [setup.shm(memory, "--memory", memory) for memory in ("device", "host")]
-    race = Race(Sweep("all_reduce", sizes), memories, setup.repeats)
-    copy = {
-        it: statistics.median(figures(run(*setup.costs("memcpy", it)))["memcpy"]) for it in sizes
-    }
-    copy_growth = copy[large] / copy[small] * small / large
+    sweep = Sweep("all_reduce", sizes)
+
+    def memcpy(size: int) -> float:
+        return statistics.median(figures(run(*setup.costs("memcpy", size)))["memcpy"]) / 1e3
+
+    timers: dict[str, Callable[[int], float]] = {"memcpy": memcpy}
     for memory in "device", "host":
-        growth = race.median(memory, large) / race.median(memory, small) * small / large
+        timers[memory] = partial(setup.shm(memory, "--memory", memory).time, sweep)
+    turns = {f"{name} {it}": partial(timer, it) for name, timer in timers.items() for it in sizes}
+    distance, micros = setup.rules.heat(turns)
+    print(f"\nall_reduce and memcpy by bytes, cores {distance:.0f} ns apart: µs per call")
+    print(*(f"{name:>18}{with_spread(times):>16}" for name, times in micros.items()), sep="\n")
+
+    def growth(name: str) -> float:
+        per_byte = {it: statistics.median(micros[f"{name} {it}"]) / it for it in sizes}
+        return per_byte[large] / per_byte[small]
+
+    for memory in "device", "host":
         what = f"time per byte at 128 MiB against 12.8 MiB, {memory} memory"
-        yield Row(what, growth, "x", at_most=copy_growth, remark="the limit is memcpy's")
+        yield Row(
+            what, growth(memory), "x", at_most=growth("memcpy"), remark="the limit is memcpy's"
+        )
 
 
 PARTS: dict[str, Callable[[Setup], Iterator[Row]]] = {

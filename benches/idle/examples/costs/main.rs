@@ -3,12 +3,14 @@
 //!
 //! ```text
 //! costs calls IDLE_PLUGIN
+//! costs distance
 //! costs memcpy BYTES
 //! cclkit run --ranks 8 -- costs init PLUGIN SECONDS_SINCE_1970
 //! cclkit run --ranks 2 -- costs footprint PLUGIN
 //! ```
 
 mod calls;
+mod distance;
 mod ranks;
 
 use std::error::Error;
@@ -23,6 +25,7 @@ fn main() -> Outcome {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["calls", plugin] => calls::measure(&Adaptor::find(plugin)?)?,
+        ["distance"] => distance::measure()?,
         ["memcpy", bytes] => memcpy(bytes.parse()?),
         ["init", plugin, start] => ranks::init(&Adaptor::find(plugin)?, start.parse()?)?,
         ["footprint", plugin] => ranks::footprint(&Adaptor::find(plugin)?)?,
