@@ -17,6 +17,17 @@ pub(super) struct Lane {
 
 pub(super) struct Turn<'a>(MutexGuard<'a, Option<Mark>>);
 
+impl Turn<'_> {
+    #[inline(always)]
+    fn on(mut self, comm: &Communicator, stream: &Stream) -> Result<Self> {
+        stream.check()?;
+        if self.0.as_ref().is_none_or(|last| last.stream != *stream) {
+            change_stream(&mut self.0, comm, stream)?;
+        }
+        Ok(self)
+    }
+}
+
 impl Drop for Turn<'_> {
     #[inline]
     fn drop(&mut self) {
@@ -29,6 +40,11 @@ impl Lane {
     #[inline(always)]
     pub(super) fn take_turn(&self, comm: &Communicator) -> Result<Turn<'_>> {
         self.worker.wait_until_idle(&comm.0.health)?;
+        self.lock(comm)
+    }
+
+    #[inline(always)]
+    fn lock(&self, comm: &Communicator) -> Result<Turn<'_>> {
         let turn = Turn(self.last.lock());
         comm.0.health.check()?;
         Ok(turn)
@@ -37,12 +53,18 @@ impl Lane {
     /// As [`take_turn`](Self::take_turn), and orders `stream` after the last call's.
     #[inline(always)]
     pub(super) fn take_turn_on(&self, comm: &Communicator, stream: &Stream) -> Result<Turn<'_>> {
-        let mut turn = self.take_turn(comm)?;
-        stream.check()?;
-        if turn.0.as_ref().is_none_or(|last| last.stream != *stream) {
-            change_stream(&mut turn.0, comm, stream)?;
-        }
-        Ok(turn)
+        self.take_turn(comm)?.on(comm, stream)
+    }
+
+    /// The turns of several lanes, which every caller lists in one order.
+    pub(super) fn take_turns_on<'a>(
+        lanes: &[&'a Self],
+        comm: &Communicator,
+        stream: &Stream,
+    ) -> Result<Vec<Turn<'a>>> {
+        // No turn is held during these waits, since a job that they wait for may need it.
+        lanes.iter().try_for_each(|lane| lane.worker.wait_until_idle(&comm.0.health))?;
+        lanes.iter().map(|lane| lane.lock(comm)?.on(comm, stream)).collect()
     }
 
     /// Ends the worker, and returns the stream that holds what is left of the lane's work.

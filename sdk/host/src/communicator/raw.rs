@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use tracing::level_filters::LevelFilter;
 
-use super::{Communicator, agreement, checks};
+use super::{Communicator, Lane, agreement, checks};
 use crate::health::Summary;
 use crate::{AllToAllV, Call, Collective, DType, Error, Op, Result, Route, Stream, Transfer};
 
@@ -191,15 +191,12 @@ impl Raw<'_> {
         let dtypes: BTreeSet<DType> = transfers.iter().map(|transfer| transfer.dtype).collect();
         dtypes.into_iter().try_for_each(|dtype| comm.log_route(Call::Batch, dtype, Op::Sum))?;
 
-        // The main lane comes first, so two batches never hold each other's lanes.
-        let mut turns = vec![parts.main.take_turn_on(comm, stream)?];
         let ways: BTreeSet<_> =
             transfers.iter().map(|transfer| (transfer.direction, transfer.peer)).collect();
-        for lane in
-            ways.into_iter().filter_map(|(direction, peer)| comm.transfer_lane(direction, peer))
-        {
-            turns.push(lane.take_turn_on(comm, stream)?);
-        }
+        let own_lanes =
+            ways.into_iter().filter_map(|(direction, peer)| comm.transfer_lane(direction, peer));
+        let lanes: Vec<_> = std::iter::once(&parts.main).chain(own_lanes).collect();
+        let _turns = Lane::take_turns_on(&lanes, comm, stream)?;
         comm.note_transfers(transfers)?;
         let moving = checks::without_idle(transfers, comm.0.rank);
         if moving.is_empty() {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::emulation::HostBuffers;
 use super::step::Step;
@@ -32,7 +32,7 @@ pub(super) enum Traffic {
 impl Native {
     #[inline(always)]
     pub(super) unsafe fn collective(&self, call: &Collective, stream: &Stream) -> Result<()> {
-        let _one_call = self.device.one_call();
+        let _one_call = self.one_call()?;
         // SAFETY: the caller's promise.
         unsafe { self.handle.collective(call, stream.handle()) }
     }
@@ -46,7 +46,7 @@ impl Native {
     ) -> Result<()> {
         let is_independent =
             traffic == Traffic::User && self.agreed.has(Feature::IndependentTransfers);
-        let _one_call = if is_independent { None } else { self.device.one_call() };
+        let _one_call = if is_independent { None } else { self.one_call()? };
         // SAFETY: the caller's promise.
         unsafe { self.handle_for(traffic).transfer(call, stream.handle()) }
     }
@@ -57,7 +57,7 @@ impl Native {
         traffic: Traffic,
         stream: &Stream,
     ) -> Result<()> {
-        let _one_call = self.device.one_call();
+        let _one_call = self.one_call()?;
         // SAFETY: the caller's promise.
         unsafe { self.handle_for(traffic).batch(transfers, stream.handle()) }
     }
@@ -79,11 +79,11 @@ impl Native {
                 Step::Transfer(call) => self.transfer(&call, traffic, stream),
                 Step::Batch(transfers) => self.batch(transfers, traffic, stream),
                 Step::AllToAllV(call) => {
-                    let _one_call = self.device.one_call();
+                    let _one_call = self.one_call()?;
                     self.handle.all_to_all_v(&call, stream.handle())
                 }
                 Step::Barrier => {
-                    let _one_call = self.device.one_call();
+                    let _one_call = self.one_call()?;
                     self.handle.barrier(stream.handle())
                 }
                 Step::Copy(copy) => stream.copy(copy),
@@ -92,6 +92,13 @@ impl Native {
                 Step::OnHost(step) => host.lock().run(&step, stream),
             }
         }
+    }
+
+    #[inline(always)]
+    fn one_call(&self) -> Result<Option<MutexGuard<'_, ()>>> {
+        let Some(guard) = self.device.one_call() else { return Ok(None) };
+        // It may have failed while this call waited behind another communicator's.
+        self.health.check().map(|()| Some(guard))
     }
 
     #[inline]

@@ -139,6 +139,31 @@ fn spawned_batches_and_transfers_to_one_peer_keep_their_order() {
     });
 }
 
+#[test]
+fn a_batch_that_waits_for_a_transfer_does_not_lock_out_a_later_spawned_batch() {
+    let pause = |millis| std::thread::sleep(std::time::Duration::from_millis(millis));
+    let batch = |comm: &Communicator, stream: &Stream| {
+        comm.batch(&[(&stream.upload(&[7u64])?, 1)], &mut [], stream)
+    };
+    on_each(&world(SHM, 2, &patient()), |comm, stream| {
+        if comm.rank() == 1 {
+            let mut values = stream.zeros::<u64>(1).unwrap();
+            (0..2).for_each(|_| comm.recv(&mut values, 0, stream).unwrap());
+            return assert_eq!(stream.download(&values).unwrap(), [7]);
+        }
+        let (release, released) = std::sync::mpsc::channel::<()>();
+        let first = comm.spawn_transfer(Direction::Send, 1, move |_, _| Ok(released.recv()));
+        std::thread::scope(|scope| {
+            scope.spawn(|| batch(comm, stream).unwrap());
+            pause(200);
+            let later = comm.spawn_batch(&[(Direction::Send, 1)], batch).unwrap();
+            release.send(()).unwrap();
+            later.wait().unwrap();
+        });
+        first.unwrap().wait().unwrap().unwrap();
+    });
+}
+
 /// `sim` reports memory that is freed in flight, or used on two streams with no order between them.
 #[test]
 fn a_buffer_may_change_stream_or_be_dropped_at_any_time() {
