@@ -6,6 +6,7 @@ use crate::kernel::{Job, Work};
 use crate::path::Path;
 
 /// The instructions that this CPU gets: `avx512`, `avx2` or `portable`.
+#[doc(hidden)]
 pub fn path_name() -> &'static str {
     Path::best().name()
 }
