@@ -207,7 +207,7 @@ fn start(steps: &mut Steps<'_>, call: &Collective) -> Input {
 
 #[inline]
 fn writes_to_peers(steps: &Steps<'_>, call: &Collective) -> bool {
-    matches!(call.call, Call::AllReduce | Call::Broadcast)
+    matches!(call.call, Call::AllReduce | Call::Reduce | Call::Broadcast)
         && call.block_bytes() >= tuning::write_to_peers_from(steps.ranks)
 }
 

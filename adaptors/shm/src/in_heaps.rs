@@ -1,5 +1,5 @@
-//! Large all_reduce and broadcast, where every rank's buffers are `alloc` memory. Each rank works
-//! out one slice from the inputs where they lie, and writes it to every output.
+//! Large all_reduce, reduce and broadcast, where every rank's buffers are `alloc` memory. Each rank
+//! works out one slice from the inputs where they lie, and writes it to every output.
 //!
 //! Only that rank touches that slice of any buffer, so the call may be in place.
 
@@ -31,8 +31,13 @@ pub(crate) unsafe fn try_call(steps: &mut Steps<'_>, call: &Collective) -> Resul
     let bytes = call.block_bytes();
     let slice = bytes.div_ceil(steps.ranks).next_multiple_of(64);
     let end = bytes.min((steps.rank + 1) * slice);
+    let (first, receivers) = match call.call {
+        Call::Reduce => (call.root, call.root..call.root + 1),
+        _ => (steps.rank, 0..steps.ranks),
+    };
+    let (input, output) = (steps.state.inputs[first], steps.state.outputs[first]);
     // A line that has just been read is in the cache already.
-    let streams = bytes >= STREAM_FROM && (call.call == Call::Broadcast || call.send != call.recv);
+    let streams = bytes >= STREAM_FROM && (call.call == Call::Broadcast || input != output);
     let start = steps.rank * slice;
     steps.state.inputs.iter_mut().for_each(|input| *input = input.wrapping_add(start));
     for at in (start..end).step_by(HOT_PIECE) {
@@ -43,12 +48,11 @@ pub(crate) unsafe fn try_call(steps: &mut Steps<'_>, call: &Collective) -> Resul
             let result = if call.call == Call::Broadcast {
                 steps.state.inputs[call.root]
             } else {
-                let own = call.recv.cast::<u8>().add(at);
-                let result = if streams { steps.state.draft.as_mut_ptr() } else { own };
+                let result = if streams { steps.state.draft.as_mut_ptr() } else { output.add(at) };
                 fold(steps, call, result, length);
                 result
             };
-            for output in &steps.state.outputs {
+            for output in &steps.state.outputs[receivers.clone()] {
                 deliver(output.add(at), result, length, streams);
             }
         }
@@ -62,8 +66,10 @@ pub(crate) unsafe fn try_call(steps: &mut Steps<'_>, call: &Collective) -> Resul
 fn find_buffers(steps: &mut Steps<'_>, call: &Collective) -> Result<bool> {
     const BYTES: usize = size_of::<Offsets>();
     let (shared, bytes) = (steps.shared, call.block_bytes());
+    // A buffer that this rank does not use is null, and the other stands in for it.
     let send = if call.send.is_null() { call.recv.cast_const() } else { call.send };
-    let own = match [send, call.recv].map(|start| shared.heap.offset_of(start.cast(), bytes)) {
+    let recv = if call.recv.is_null() { call.send } else { call.recv.cast_const() };
+    let own = match [send, recv].map(|start| shared.heap.offset_of(start.cast(), bytes)) {
         [Some(send), Some(recv)] => Offsets { send, recv, bytes },
         _ => Offsets { send: 0, recv: 0, bytes: 0 },
     };

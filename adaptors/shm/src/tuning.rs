@@ -42,7 +42,7 @@ pub(crate) fn slice_from(ranks: usize) -> usize {
     }
 }
 
-/// From this size on, all_reduce and broadcast write to the peers' outputs, if all are `alloc` memory.
+/// From this size on, all_reduce, reduce and broadcast write to the peers' `alloc` memory.
 pub(crate) fn write_to_peers_from(ranks: usize) -> usize {
     match ranks {
         1 => usize::MAX,

@@ -133,13 +133,15 @@ fn ranks_that_write_to_each_other_get_the_same_bits() {
             let count = write_to_peers_from(ranks) / 2 + 33;
             let reductions =
                 Op::ALL.iter().map(|&op| describe(Call::AllReduce, count, DType::BF16).with_op(op));
-            for call in reductions.chain([describe(Call::Broadcast, count, DType::BF16)]) {
+            let rooted =
+                [Call::Reduce, Call::Broadcast].map(|call| describe(call, count, DType::BF16));
+            for call in reductions.chain(rooted) {
                 [0, 2, 3, 6].into_iter().for_each(|variant| rank.check(call, variant));
             }
         });
     }
     on_ranks(2, |rank| {
-        for call in [Call::AllReduce, Call::Broadcast] {
+        for call in [Call::AllReduce, Call::Reduce, Call::Broadcast] {
             rank.check(describe(call, STREAM_FROM + 5, DType::U8), 6);
         }
     });
