@@ -11,7 +11,7 @@ use crate::comm::Shared;
 use crate::copy::{Courier, deliver};
 use crate::memory::View;
 use crate::segment::{LENT, Lane, Mailbox, digest};
-use crate::tuning::{HELP_FROM, LEND_MESSAGE_FROM, PIECE, stream_message_from};
+use crate::tuning::{LEND_MESSAGE_FROM, PIECE, help_from, stream_message_from};
 
 /// This rank's ends of one lane: by peer, then direction.
 pub(crate) struct Channels {
@@ -202,8 +202,8 @@ impl Queue<'_> {
             && total >= LEND_MESSAGE_FROM
             && let Some(offset) = self.shared.heap.offset_of(from, total)
         {
-            let loan =
-                Loan { offset, bytes: total, is_shared: self.is_alone && total >= HELP_FROM };
+            let is_shared = self.is_alone && total >= help_from(self.shared.waiter.oversubscribed);
+            let loan = Loan { offset, bytes: total, is_shared };
             // SAFETY: the cell is free, and its payload aligned.
             unsafe { place.payload(Loan::BYTES).cast::<Loan>().write(loan) };
             place.stamp().post(step, digest(total, 0) | LENT);

@@ -50,8 +50,10 @@ pub(crate) fn write_to_peers_from(ranks: usize) -> usize {
         _ => 512 * KIB,
     }
 }
-/// The same for a lone send, which writes half of its message.
-pub(crate) const HELP_FROM: usize = 256 * KIB;
+/// The same for a lone send, which writes half of its message, but may first need a core.
+pub(crate) fn help_from(oversubscribed: bool) -> usize {
+    if oversubscribed { 2 * MIB } else { 256 * KIB }
+}
 /// What a rank works out at a time for the peers' outputs, so that it stays in its own cache.
 pub(crate) const HOT_PIECE: usize = 64 * KIB;
 

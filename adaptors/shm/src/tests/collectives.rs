@@ -72,6 +72,12 @@ impl Rank<'_> {
         } else if in_place {
             call.recv = send.at(ours * block);
         }
+        if sends == 0 {
+            call.send = std::ptr::null();
+        }
+        if recvs == 0 {
+            call.recv = std::ptr::null_mut();
+        }
         self.run(call).unwrap();
 
         let case = format!("{call:?}, variant {variant}, rank {rank} of {ranks}");

@@ -2,7 +2,7 @@ use cclkit_adaptor::{Adaptor, Call, DType, Result, Transfer};
 
 use super::collectives::describe;
 use super::{Buffer, Rank, on_ranks, pattern};
-use crate::tuning::HELP_FROM;
+use crate::tuning::help_from;
 
 const SIZES: [usize; 7] = [1, 56, 57, 65_535, 65_536, 65_537, 1_000_001];
 
@@ -45,7 +45,8 @@ fn both_directions_and_a_collective_run_side_by_side() {
 #[test]
 fn a_sender_that_writes_half_stays_in_step_with_later_messages() {
     on_ranks(2, |rank| {
-        let sizes = [HELP_FROM, HELP_FROM + 1, 1, HELP_FROM - 1, 3 * HELP_FROM + 77];
+        let sizes =
+            [help_from(false), help_from(false) - 1, 1, help_from(true), help_from(true) + 77];
         // Even seeds are received into `alloc` memory.
         for (seed, bytes) in sizes.into_iter().cycle().take(20).enumerate() {
             match rank.rank {
