@@ -76,6 +76,8 @@ pub(crate) struct Outcome {
     pub(crate) evidence: Option<Evidence>,
     /// The device's model, after an order to join.
     pub(crate) device: Option<String>,
+    /// Whether its library is a stand-in, after that order too. The options may decide it.
+    pub(crate) stand_in: bool,
     pub(crate) state: State,
 }
 

@@ -177,6 +177,7 @@ impl Suite {
         }
         let Run { mut report, mut supervisor, diagnosis, .. } = run;
         report.adaptor.device = supervisor.device.take();
+        report.adaptor.library.stand_in |= supervisor.stand_in;
         report.notes.append(&mut supervisor.notes);
         report.findings = diagnosis.findings(|case| self.rerun(case));
         report.waivers = self.settings.waivers.uses(&report.cases);

@@ -111,6 +111,8 @@ impl Diagnosis {
             let opened = self.open(adaptor, options, index);
             self.note(opened, help);
         }
+        // The options may have chosen the library.
+        self.library = Some(self.note(adaptor.probe(), help)?.into());
         Some(())
     }
 

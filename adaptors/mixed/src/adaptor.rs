@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use cclkit::{Config, Device, Launch, Memory, Route, Stream};
 use cclkit_adaptor::{
-    Adaptor, AllToAllV, Call, Capabilities, Collective, DType, Error, Event, Feature, Init, Memcpy,
-    Op, Open, Progress, Result, Transfer, tracing,
+    Adaptor, AllToAllV, Call, Capabilities, Collective, DType, Error, Event, Feature, Init,
+    Library, Memcpy, Op, Open, Progress, Result, Transfer, tracing,
 };
 use parking_lot::Mutex;
 
@@ -39,6 +39,10 @@ const FEATURES_OF_ISLAND: [Feature; 5] = [
     Feature::AsyncError,
 ];
 const FEATURES_OF_BOTH: [Feature; 3] = [Feature::Deterministic, Feature::Threads, Feature::Abort];
+
+/// The adaptors that this process's devices have named, by their choice. A probe gets no options, so
+/// it answers for these.
+static NAMED: Mutex<BTreeMap<String, cclkit::Adaptor>> = Mutex::new(BTreeMap::new());
 
 pub(crate) struct Mixed {
     settings: Settings,
@@ -72,8 +76,15 @@ impl Adaptor for Mixed {
     type Stream = Stream;
     type Comm = Comm;
 
+    fn probe() -> Result<Library> {
+        let (named, mut library) = (NAMED.lock().clone(), Library::default());
+        library.stand_in = named.values().any(is_stand_in);
+        Ok(library)
+    }
+
     fn open(request: &Open) -> Result<Self> {
         let settings = Settings::read(&request.options)?;
+        NAMED.lock().extend(settings.adaptors().map(|adaptor| (adaptor.choice(), adaptor.clone())));
         let job_rank = match request.job_rank {
             Some(rank) => rank,
             None => Launch::detect()?.map_or(request.index, |launch| launch.rank),
@@ -123,8 +134,7 @@ impl Adaptor for Mixed {
     fn device_name(&self) -> Option<String> {
         let adaptor = self.island.adaptor();
         let name = self.island.name().ok().flatten().unwrap_or_else(|| adaptor.name().to_owned());
-        let is_stand_in = adaptor.probe().is_ok_and(|library| library.stand_in);
-        let note = if is_stand_in { ", on a stand-in library" } else { "" };
+        let note = if is_stand_in(adaptor) { ", on a stand-in library" } else { "" };
         Some(format!("{name}{note}, with {}", self.settings.describe()))
     }
 
@@ -219,6 +229,11 @@ impl Adaptor for Mixed {
     fn async_error(&self, comm: &Comm) -> Result<()> {
         comm.async_error()
     }
+}
+
+/// The library of another host's island may be missing here.
+fn is_stand_in(adaptor: &cclkit::Adaptor) -> bool {
+    adaptor.probe().is_ok_and(|library| library.stand_in)
 }
 
 impl Drop for Mixed {

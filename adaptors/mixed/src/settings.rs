@@ -42,6 +42,11 @@ impl Settings {
         (entry, &self.islands[entry].0)
     }
 
+    /// Those of the islands and of the link.
+    pub(crate) fn adaptors(&self) -> impl Iterator<Item = &Adaptor> {
+        self.islands.iter().map(|(adaptor, _)| adaptor).chain([&self.link])
+    }
+
     /// The options that `adaptor` takes. `NAME.KEY` is for it alone, and wins over a plain `KEY`.
     pub(crate) fn options_for(&self, adaptor: &Adaptor) -> Options {
         let plain = self.passed_on().filter(|(key, _)| is_shared_with(adaptor, key));
@@ -64,9 +69,8 @@ impl Settings {
     }
 
     fn check_keys(&self) -> Result<()> {
-        let adaptors = || self.islands.iter().map(|(adaptor, _)| adaptor).chain([&self.link]);
         let is_taken = |key| {
-            adaptors().any(|adaptor| match own_key(adaptor, key) {
+            self.adaptors().any(|adaptor| match own_key(adaptor, key) {
                 Some(key) => adaptor.takes_option(key),
                 None => is_shared_with(adaptor, key),
             })

@@ -69,7 +69,9 @@ fn serve_world(link: &'static Link, setup: &Setup) {
             return link.finish(Outcome { verdict, state: State::Stopped, ..Outcome::default() });
         }
     };
-    link.finish(Outcome { device: link.must(rig.world.device().name()), ..Outcome::default() });
+    let device = link.must(rig.world.device().name());
+    let stand_in = link.must(rig.world.device().adaptor().probe()).stand_in;
+    link.finish(Outcome { device, stand_in, ..Outcome::default() });
 
     while let Some(Order::Run(id)) = link.next_order() {
         let key = Key::of(setup.seed, &id);

@@ -84,6 +84,7 @@ pub(crate) struct Supervisor<'a> {
     refused: BTreeMap<World, String>,
     has_started: bool,
     pub(crate) device: Option<String>,
+    pub(crate) stand_in: bool,
     pub(crate) notes: Vec<String>,
 }
 
@@ -106,6 +107,7 @@ impl<'a> Supervisor<'a> {
             refused,
             has_started,
             device,
+            stand_in: false,
             notes,
         }
     }
@@ -204,6 +206,7 @@ impl<'a> Supervisor<'a> {
         let patience = (2 * self.setup.patience).max(Duration::from_secs(15));
         let outcomes = team.await_outcomes(patience, self.interrupt)?;
         self.device = self.device.take().or_else(|| outcomes[0].as_ref()?.device.clone());
+        self.stand_in |= outcomes.iter().flatten().any(|outcome| outcome.stand_in);
         let verdict = worst(&outcomes);
         // Ranks that were refused can still leave, which those that cannot be restarted must.
         team.is_ready |= matches!(verdict, Verdict::Skipped(_) | Verdict::CannotRun(_))

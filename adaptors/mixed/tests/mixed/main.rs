@@ -7,6 +7,7 @@ mod suite;
 
 use cclkit::{Adaptor, Communicator, Config, Device, Open, Result};
 use cclkit_mixed as _;
+use cclkit_nccl as _;
 use cclkit_sim as _;
 
 fn open(options: &str, job_rank: usize) -> Result<Device> {

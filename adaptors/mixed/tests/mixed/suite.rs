@@ -2,9 +2,11 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use cclkit::Adaptor;
+use cclkit_conformance::report::Report;
 use cclkit_conformance::{Level, Settings, Suite, serve_if_rank};
+use stand_in_common::testing::{isolated, library};
 
-fn assert_conforms(options: &str, ranks: &[usize], filters: &[&str]) {
+fn assert_conforms(options: &str, ranks: &[usize], filters: &[&str]) -> Report {
     serve_if_rank();
     let test = std::thread::current().name().unwrap().to_owned();
     let mut settings = Settings::default();
@@ -16,6 +18,7 @@ fn assert_conforms(options: &str, ranks: &[usize], filters: &[&str]) {
     let suite = Suite::new(&Adaptor::find("mixed").unwrap(), settings).unwrap();
     let report = suite.run(&AtomicBool::new(false), |_| {}).unwrap();
     assert!(report.passed() && report.summary.passed > 0, "{report}");
+    report
 }
 
 #[test]
@@ -36,4 +39,14 @@ fn many_islands_conform_through_the_links_own_reductions() {
 #[test]
 fn one_island_conforms() {
     assert_conforms("", &[2], &["*/f32/*"]);
+}
+
+#[test]
+fn a_report_says_so_where_any_island_is_on_a_stand_in() {
+    isolated(&[("CCLKIT_NCCL_LIBRARY", &library("nccl"))], || {
+        for (options, expected) in [("islands=shm:1+sim", false), ("islands=shm:1+nccl", true)] {
+            let report = assert_conforms(options, &[2], &["broadcast/f32/*"]);
+            assert_eq!(report.adaptor.library.stand_in, expected, "{options}");
+        }
+    });
 }
