@@ -26,7 +26,8 @@ fn devices() -> Result<&'static Devices> {
 }
 
 /// Each shared object has its own copy of a bundled adaptor, and two copies share no memory or
-/// stream. So where the program uses the C API too, the copy is that library's.
+/// stream. So where the program uses the C API too, the copy is that library's, which
+/// is a plugin for this purpose.
 fn adaptor() -> Result<Adaptor> {
     let adaptor = Adaptor::from_env_or("shm")?;
     match c_api_path().filter(|_| adaptor.path().is_none()) {
