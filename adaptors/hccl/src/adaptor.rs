@@ -2,7 +2,7 @@
 
 use std::{ffi::c_void, sync::Arc, sync::Mutex, time::Duration};
 
-use cclkit_adaptor::{CopyKind::OnDevice, *};
+use cclkit_adaptor::{CopyKind::OnDevice, Progress::*, *};
 use cclkit_nccl_like::{out, text};
 
 use crate::{cann::Cann, chip, runtime::*, sys::*};
@@ -99,11 +99,9 @@ impl Adaptor for Ascend {
 
     fn stream_sync(&self, stream: &Handle, limit: Duration) -> Result<Progress> {
         let ask = |status| call!(self.npu, acl.aclrtStreamQuery(stream.raw, status));
-        if wait(limit, ACL_STREAM_STATUS_COMPLETE, &ask)? == Progress::Pending {
-            return Ok(Progress::Pending);
-        }
+        let Done = wait(limit, ACL_STREAM_STATUS_COMPLETE, &ask)? else { return Ok(Pending) };
         // Only this reports a task that failed.
-        call!(self.npu, acl.aclrtSynchronizeStream(stream.raw)).map(|()| Progress::Done)
+        call!(self.npu, acl.aclrtSynchronizeStream(stream.raw)).map(|()| Done)
     }
 
     fn record_event(&self, stream: &Handle) -> Result<Box<dyn Event<Handle>>> {

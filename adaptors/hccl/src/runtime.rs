@@ -63,7 +63,7 @@ impl Npu {
 type Ask<'a> = dyn Fn(*mut i32) -> Result<()> + 'a;
 type Release = fn(&Npu, *mut c_void) -> Result<()>;
 
-/// A stream, event, communicator or allocation.
+/// A stream, an event or a communicator.
 pub(crate) struct Handle {
     pub(crate) npu: Arc<Npu>,
     pub(crate) raw: *mut c_void,
