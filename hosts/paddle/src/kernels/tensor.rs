@@ -1,5 +1,7 @@
 //! Moving a kernel's tensors to and from the host.
 
+use std::mem::ManuallyDrop;
+
 use cclkit::{CopyKind, Device, Error, Memcpy, Result};
 
 use super::api::{NO_STATUS, Object, api};
@@ -52,7 +54,8 @@ impl Tensor {
 
     /// `count` elements of its memory, from `first` on.
     fn download(&self, device: &Device, first: isize, count: usize) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; count * self.element.size];
+        // A copy that failed may still come, so its host side is leaked then.
+        let mut bytes = ManuallyDrop::new(vec![0; count * self.element.size]);
         // SAFETY: both callers stay between the tensor's lowest and highest element.
         unsafe {
             let source = (api()?.PD_TensorGetDataPointer)(self.object, NO_STATUS);
@@ -62,7 +65,7 @@ impl Tensor {
                 Memcpy::new(CopyKind::ToHost, bytes.as_mut_ptr().cast(), source, bytes.len()),
             )?;
         }
-        Ok(bytes)
+        Ok(ManuallyDrop::into_inner(bytes))
     }
 
     /// The elements of a contiguous tensor, repeated to the shape of `out`.
@@ -104,14 +107,16 @@ impl Tensor {
                 NO_STATUS,
             )
         };
-        let bytes = bytes?;
+        let bytes = ManuallyDrop::new(bytes?);
         assert_eq!(bytes.len(), self.len() * self.element.size, "the shapes do not broadcast");
-        // SAFETY: both hold that many bytes.
+        // SAFETY: both hold that many bytes, which are leaked if the copy fails.
         unsafe {
             memory::copy(
                 &device,
                 Memcpy::new(CopyKind::ToDevice, target, bytes.as_ptr().cast(), bytes.len()),
-            )
+            )?;
         }
+        drop(ManuallyDrop::into_inner(bytes));
+        Ok(())
     }
 }
