@@ -106,6 +106,13 @@ def _from_buffer(view: memoryview, is_output: bool) -> Array:
     return Array(ctypes.addressof(owner), size, view.itemsize, dtype, True, owner)
 
 
+def _export(value: Any, stream: int | None) -> object:
+    try:
+        return value.__dlpack__(stream=stream, max_version=(1, 0))
+    except TypeError:
+        return value.__dlpack__(stream=stream)
+
+
 def _from_dlpack(value: Any, is_output: bool, stream_of: StreamOf) -> Array:
     device, index = value.__dlpack_device__()
     on_host = device in _HOST_DEVICES
@@ -113,9 +120,11 @@ def _from_dlpack(value: Any, is_output: bool, stream_of: StreamOf) -> Array:
         raise unsupported(f"the array is on DLPack's device type {device}", "copy it to the host")
     stream = None if on_host else stream_of(_DEVICE_TYPES.get(device), index)
     try:
-        capsule = value.__dlpack__(stream=stream, max_version=(1, 0))
-    except TypeError:
-        capsule = value.__dlpack__(stream=stream)
+        capsule = _export(value, stream)
+    except BufferError as cause:
+        raise unsupported(
+            f"this {type(value).__name__} does not share its memory: {cause}"
+        ) from cause
 
     # The capsule stays unconsumed, so that it owns the memory until it is dropped.
     name = _capsule_name(capsule)

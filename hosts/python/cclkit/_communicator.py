@@ -43,6 +43,8 @@ class Communicator:
     ) -> None:
         """Joins the ranks that pass the same `id`. `device` follows the rank by default."""
         _check_rank("rank", rank, world_size)
+        if device is not None and device < 0:
+            raise invalid(f"device {device} is negative", "pass None to follow the rank")
         opened = _native.Device(_locate(adaptor), device, rank, rank, _pairs(options))
         self._comm = _native.join(opened, id, rank, world_size, "the job", timeout)
 
@@ -157,6 +159,8 @@ class Communicator:
         """A communicator over the ranks of one colour, ordered by `key` and then by rank."""
         if colour is not None and not 0 <= colour < 2**32:
             raise invalid(f"colour {colour} is out of range", "pass None to stay out of every part")
+        if not -(2**63) <= key < 2**63:
+            raise invalid(f"key {key} does not fit in 64 bits")
         part = self._comm.split(colour, key)
         return self._around(part) if part else None
 

@@ -5,7 +5,8 @@
 //! communicator that the main thread is in.
 
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
@@ -19,7 +20,7 @@ pub(crate) const PERIOD: Duration = Duration::from_millis(50);
 
 static MAIN_THREAD_IS_IN: Mutex<Option<Communicator>> = Mutex::new(None);
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
-static HOOKED_HANDLER: AtomicUsize = AtomicUsize::new(0);
+static HOOKED_HANDLER: OnceLock<usize> = OnceLock::new();
 static WATCHED_PROCESS: AtomicU32 = AtomicU32::new(0);
 
 thread_local! {
@@ -109,6 +110,8 @@ fn ctrl_c_raises() -> bool {
     Python::try_attach(|py| ask(py).unwrap_or(false)).unwrap_or(false)
 }
 
+/// Only the first handler that it meets is ever hooked. A later one may pass the signal on to the
+/// hook that it replaced, and the two would call each other without end.
 fn hook() {
     let own = on_interrupt as extern "C" fn(c_int) as usize;
     // SAFETY: zeros are a valid `sigaction`, and the hook replaces only a handler of its own type.
@@ -116,8 +119,11 @@ fn hook() {
         let mut action: libc::sigaction = std::mem::zeroed();
         libc::sigaction(libc::SIGINT, std::ptr::null(), &raw mut action);
         let is_plain = action.sa_flags & libc::SA_SIGINFO == 0;
-        if is_plain && ![libc::SIG_DFL, libc::SIG_IGN, own].contains(&action.sa_sigaction) {
-            HOOKED_HANDLER.store(std::mem::replace(&mut action.sa_sigaction, own), Relaxed);
+        let found = std::mem::replace(&mut action.sa_sigaction, own);
+        if is_plain
+            && ![libc::SIG_DFL, libc::SIG_IGN, own].contains(&found)
+            && *HOOKED_HANDLER.get_or_init(|| found) == found
+        {
             libc::sigaction(libc::SIGINT, &raw const action, std::ptr::null_mut());
         }
     }
@@ -125,7 +131,8 @@ fn hook() {
 
 extern "C" fn on_interrupt(signal: c_int) {
     INTERRUPTED.store(true, Relaxed);
-    // SAFETY: `hook` stored a handler of this type before it installed this one.
-    let hooked: extern "C" fn(c_int) = unsafe { std::mem::transmute(HOOKED_HANDLER.load(Relaxed)) };
+    let Some(&hooked) = HOOKED_HANDLER.get() else { return };
+    // SAFETY: `hook` stores only a handler of this type.
+    let hooked: extern "C" fn(c_int) = unsafe { std::mem::transmute(hooked) };
     hooked(signal);
 }

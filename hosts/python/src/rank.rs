@@ -218,7 +218,7 @@ fn finish(
     // SAFETY: the Python side vouches for the addresses, and their owners outlive the wait below.
     let enqueued = program.actions.iter().try_for_each(|action| unsafe {
         if stages {
-            shared.staging.enqueue(action, comm, stream).map(|block| blocks.push(block))
+            shared.staging.enqueue(action, comm, stream, &mut blocks)
         } else {
             action.enqueue(comm, stream)
         }

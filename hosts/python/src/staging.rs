@@ -22,9 +22,9 @@ impl Staging {
         self.bytes_copied.load(Ordering::Relaxed)
     }
 
-    /// Uploads the inputs, enqueues the call and the download of its outputs, and returns the
-    /// block that they use. Once the stream has passed them, [`give_back`](Self::give_back) takes
-    /// it; a block that is dropped instead is leaked.
+    /// Uploads the inputs, enqueues the call and the download of its outputs, and adds the block
+    /// that they use to `blocks`, also if the call is refused. Once the stream has passed them,
+    /// [`give_back`](Self::give_back) takes it; a block that is dropped instead is leaked.
     ///
     /// # Safety
     /// The call's regions are host memory that stays valid until the stream has passed this.
@@ -33,7 +33,8 @@ impl Staging {
         action: &Action,
         comm: &Communicator,
         stream: &Stream,
-    ) -> Result<Block> {
+        blocks: &mut Vec<Block>,
+    ) -> Result<()> {
         let alignment = comm.capabilities().alignment().max(256);
         let mut total = 0;
         action.moved(comm, |region| {
@@ -43,6 +44,7 @@ impl Staging {
         let block = Block(Some(self.take(comm.device(), total)?));
 
         let (mut next, mut uploads, mut downloads) = (block.start(), Vec::new(), Vec::new());
+        blocks.push(block);
         let staged = action.moved(comm, |region| {
             let place = next;
             next = next.wrapping_byte_add(region.bytes.next_multiple_of(alignment));
@@ -58,9 +60,8 @@ impl Staging {
         unsafe {
             uploads.into_iter().try_for_each(|copy| stream.copy(copy))?;
             staged.enqueue(comm, stream)?;
-            downloads.into_iter().try_for_each(|copy| stream.copy(copy))?;
+            downloads.into_iter().try_for_each(|copy| stream.copy(copy))
         }
-        Ok(block)
     }
 
     fn take(&self, device: &Device, bytes: usize) -> Result<Memory> {

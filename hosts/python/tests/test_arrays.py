@@ -1,4 +1,5 @@
 import array
+import faulthandler
 import os
 import signal
 import subprocess
@@ -103,6 +104,9 @@ def test_bad_input_is_named_and_changes_nothing():
         ("read-only", lambda: comm.all_reduce(frozen)),
         ("read-only", lambda: comm.all_reduce(OnlyDLPack(frozen))),
         ("Python objects", lambda: comm.broadcast(four.astype(object), root=0)),
+        ("does not share", lambda: comm.broadcast(four.astype("M8[s]"), root=0)),
+        ("device -1", lambda: cclkit.Communicator(cclkit.unique_id(), 0, 1, device=-1)),
+        ("64 bits", lambda: comm.split(0, 2**63)),
         ("no sum of i16", lambda: comm.all_reduce(four.astype("i2"))),
         ("no sum of format '>d'", lambda: comm.all_reduce(four.astype(">f8"))),
         ("unknown op 'mean'", lambda: comm.all_reduce(four, op="mean")),
@@ -122,6 +126,37 @@ def test_bad_input_is_named_and_changes_nothing():
     with pytest.raises(cclkit.Error, match="closed") as caught:
         comm.barrier()
     assert caught.value.kind == "invalid argument"
+
+
+def test_refused_calls_do_not_use_up_the_devices_memory():
+    def mapped_bytes():
+        with open("/proc/self/statm") as sizes:
+            return int(sizes.read().split()[0]) * os.sysconf("SC_PAGESIZE")
+
+    def refuse(times):
+        for _ in range(times):
+            with pytest.raises(cclkit.Error, match="its own peer"):
+                comm.recv(out, 0)
+
+    out = np.empty(64 << 20, np.uint8)
+    with cclkit.Communicator.from_launcher("sim") as comm:
+        refuse(1)
+        before = mapped_bytes()
+        refuse(40)
+        assert mapped_bytes() - before < 20 * out.nbytes
+
+
+def test_ctrl_c_ends_a_call_through_a_handler_that_passes_it_on():
+    def body(rank, size):
+        unique_id = cclkit.unique_id()
+        with ThreadPoolExecutor(2) as threads:
+            comm, _idle = threads.map(lambda rank: cclkit.Communicator(unique_id, rank, 2), (0, 1))
+        faulthandler.register(signal.SIGINT, file=2, chain=True)
+        threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT]).start()
+        with pytest.raises(KeyboardInterrupt):
+            comm.barrier()
+
+    run(body, 1)
 
 
 def test_ctrl_c_ends_an_init():

@@ -68,7 +68,7 @@ def _mark_batches(c10d: Any) -> None:
         c10d._check_p2p_op_list(p2p_op_list)
         group, device = p2p_op_list[0].group, p2p_op_list[0].tensor.device
         if (
-            not hasattr(group, "cclkit_serves")
+            not hasattr(group, "_cclkit_serves")
             or not group._get_backend(device).supports_coalescing
         ):
             return original(p2p_op_list)

@@ -65,7 +65,7 @@ class Group(dist.ProcessGroup):
         fallback = None if "cpu" in others else next(iter(engines.values()), None)
         self._cpu_engine = engines.get("cpu", fallback)
 
-    def cclkit_serves(self, device: torch.device) -> bool:
+    def _cclkit_serves(self, device: torch.device) -> bool:
         return device.type not in self._others
 
     def _engine_for(self, device: torch.device) -> Engine:
@@ -83,7 +83,7 @@ class Group(dist.ProcessGroup):
         self, name: str, build: Callable[..., None], arguments: tuple[Any, ...], is_async: bool
     ) -> Any:
         device = next((tensor.device for tensor in _tensors_in(arguments)), _CPU)
-        if not self.cclkit_serves(device):
+        if not self._cclkit_serves(device):
             return getattr(self._others[device.type], name)(*arguments)
         if self._batch is None:
             call = Call(self._engine_for(device), device)
@@ -181,7 +181,7 @@ class Group(dist.ProcessGroup):
 
     def start_coalescing(self, device: torch.device | str) -> None:
         device = torch.device(device)
-        if not self.cclkit_serves(device):
+        if not self._cclkit_serves(device):
             self._others[device.type]._start_coalescing(device)
         elif self._batch is not None:
             self._drop_batch()
@@ -191,7 +191,7 @@ class Group(dist.ProcessGroup):
 
     def end_coalescing(self, device: torch.device | str) -> Any:
         device = torch.device(device)
-        if not self.cclkit_serves(device):
+        if not self._cclkit_serves(device):
             return self._others[device.type]._end_coalescing(device)
         if self._batch is None:
             raise invalid("a batch ended that had not begun")
@@ -241,7 +241,7 @@ class Group(dist.ProcessGroup):
 
     def _get_backend(self, device: torch.device) -> Any:
         return (
-            self if self.cclkit_serves(device) else self._others[device.type]._get_backend(device)
+            self if self._cclkit_serves(device) else self._others[device.type]._get_backend(device)
         )
 
     get_backend = _get_backend
