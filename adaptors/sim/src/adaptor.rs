@@ -14,7 +14,7 @@ use crate::rules::Rules;
 use crate::settings::{DEVICES, KEYS, Settings};
 
 /// One opening of a simulated device.
-pub struct Sim {
+pub(crate) struct Sim {
     device: Device,
     rules: Rules,
     blocking: bool,

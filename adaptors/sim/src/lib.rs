@@ -6,7 +6,7 @@
 mod adaptor;
 mod rules;
 mod settings;
+#[cfg(test)]
+mod tests;
 
-pub use adaptor::Sim;
-
-cclkit_adaptor::register_adaptor!(Sim);
+cclkit_adaptor::register_adaptor!(adaptor::Sim);

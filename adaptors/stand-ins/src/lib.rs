@@ -1,4 +1,6 @@
-//! What the stand-ins for vendors' libraries share.
+//! What the stand-ins for vendors' libraries share. It is no part of the stable API.
+
+#![doc(hidden)]
 
 mod boards;
 mod export;

@@ -6,10 +6,11 @@ use cclkit::bridge::{array, given, scalar};
 use cclkit::{AllToAllV, Call, Collective, DType, Direction, Error, Op, Result, Transfer};
 use cclkit_adaptor::abi::cclkit_status;
 
+use crate::comm::cclkit_comm;
 use crate::status::answer;
-use crate::{cclkit_comm, cclkit_stream};
+use crate::stream::cclkit_stream;
 
-/// One send or receive of a batch.
+/// One send or receive of a batch. It is passed in arrays, so it never grows.
 #[repr(C)]
 pub struct cclkit_message {
     /// Device memory, which a send only reads.

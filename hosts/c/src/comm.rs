@@ -1,8 +1,9 @@
 //! Making, asking and ending communicators.
 
 use std::ffi::c_char;
+use std::ops::RangeInclusive;
 
-use cclkit::bridge::given;
+use cclkit::bridge::{array, given};
 use cclkit::{Communicator, Config, Error, Result, UniqueId, parse_timeout};
 use cclkit_adaptor::abi::{cclkit_status, from_c_text};
 
@@ -23,6 +24,8 @@ pub struct cclkit_unique_id {
 }
 
 /// How a communicator behaves. A field of zero leaves it to the variable, or the default.
+///
+/// It grows at its end, so start from zeros. A library refuses a field that is set and newer than it.
 #[repr(C)]
 pub struct cclkit_config {
     /// sizeof(cclkit_config).
@@ -39,14 +42,31 @@ pub struct cclkit_config {
     pub check: bool,
 }
 
+/// From the first release's size to one that none will reach.
+const CONFIG_SIZES: RangeInclusive<usize> = 40..=4096;
+const _: () = assert!(
+    size_of::<cclkit_config>() == *CONFIG_SIZES.start(),
+    "older programs pass a shorter config, so `read` must fill it up with zeros"
+);
+
 /// # Safety
 /// `given` is null, or has its `size`; its texts are null, or end in a zero byte.
 unsafe fn read(given: *const cclkit_config, mut config: Config) -> Result<Config> {
     // SAFETY: the caller's promise.
     let Some(&size) = (unsafe { given.cast::<usize>().as_ref() }) else { return Ok(config) };
-    if size < size_of::<cclkit_config>() {
+    if !CONFIG_SIZES.contains(&size) {
         return Err(Error::invalid_argument(format!("the config's size is {size}"))
             .with_help("set it to sizeof(cclkit_config)"));
+    }
+    // SAFETY: the caller's promise.
+    let newer =
+        unsafe { array(given.add(1).cast::<u8>(), size - size_of::<cclkit_config>(), "config") }?;
+    if newer.iter().any(|&byte| byte != 0) {
+        let text = concat!(
+            "the config sets a field that is newer than cclkit ",
+            env!("CARGO_PKG_VERSION")
+        );
+        return Err(Error::unsupported(text).with_help("upgrade libcclkit.so"));
     }
     // SAFETY: the caller's promise, and the whole struct is there.
     let given = unsafe {

@@ -4,19 +4,13 @@
 //! `status::answer`, which catches panics.
 
 #![expect(non_camel_case_types, reason = "these are the header's names")]
-#![expect(clippy::missing_safety_doc, reason = "the header's opening states the rules once")]
+#![expect(unreachable_pub, reason = "`pub` puts an item in the header; Rust sees none of them")]
 
 mod calls;
 mod comm;
 mod device;
 mod status;
 mod stream;
-
-pub use calls::*;
-pub use comm::*;
-pub use device::*;
-pub use status::*;
-pub use stream::*;
 
 use cclkit_hccl as _;
 use cclkit_mixed as _;

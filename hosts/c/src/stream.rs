@@ -7,7 +7,7 @@ use cclkit::bridge::given;
 use cclkit::{CopyKind, Event, Memcpy, Progress, Stream};
 use cclkit_adaptor::abi::cclkit_status;
 
-use crate::cclkit_device;
+use crate::device::cclkit_device;
 use crate::status::{answer, handle, release};
 
 /// A queue of work on a device.

@@ -133,6 +133,16 @@ static void refusals(void) {
     FAILS(INVALID_ARGUMENT, "rank 2", comm_init, device, &id, 2, 2, NULL, &other);
     FAILS(INVALID_ARGUMENT, "size is 0", comm_init, device, &id, 0, 1, &unsized, &other);
     FAILS(INVALID_ARGUMENT, "timeout", comm_init, device, &id, 0, 1, &hasty, &other);
+    unsized.size = SIZE_MAX;
+    FAILS(INVALID_ARGUMENT, "config's size", comm_init, device, &id, 0, 1, &unsized, &other);
+    struct {
+        cclkit_config known;
+        uint64_t later;
+    } newer = {.known.size = sizeof newer, .later = 1};
+    FAILS(UNSUPPORTED, "newer than", comm_init, device, &id, 0, 1, &newer.known, &other);
+    newer.later = 0;
+    OK(comm_init, device, &id, 0, 1, &newer.known, &other);
+    cclkit_comm_destroy(other);
     id.bytes[20] ^= 1;
     FAILS(INVALID_ARGUMENT, "garbled", comm_init, device, &id, 0, 1, NULL, &other);
     FAILS(INVALID_ARGUMENT, "colour -2", comm_split, comm, -2, 0, NULL, &other);

@@ -19,6 +19,10 @@
 //! ```
 //!
 //! Memory and stream handles are shared by all that links one copy of this crate.
+//!
+//! It serves `sim` and the stand-ins, and is no part of the stable API.
+
+#![doc(hidden)]
 
 mod collectives;
 mod comm;

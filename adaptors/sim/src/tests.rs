@@ -6,7 +6,8 @@ use std::time::Duration;
 use cclkit_adaptor::{
     Adaptor, Call, CopyKind, DType, Feature, Memcpy, Op, Open, Progress, Result, Scale,
 };
-use cclkit_sim::Sim;
+
+use crate::adaptor::Sim;
 
 fn open(index: usize, options: &str) -> Result<Sim> {
     let mut request = Open::new(index);
