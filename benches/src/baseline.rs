@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 use std::fmt::{self, Display};
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 
 use cclkit::{Error, Result};
@@ -12,12 +14,19 @@ use crate::text::figure;
 use crate::words::size_name;
 use crate::{Report, Row, Sweep};
 
+const MOST_BYTES: u64 = 128 << 20;
+
 /// The rows of an earlier report of `cclkit bench`, or of nccl-tests.
 pub struct Baseline(HashMap<Key, Row>);
 
+/// What a file of any format has, but for those of nccl-tests.
+#[derive(Deserialize)]
+struct Versioned {
+    format: Option<u32>,
+}
+
 #[derive(Deserialize)]
 struct Stored {
-    format: Option<u32>,
     #[serde(default)]
     config: serde_json::Value,
     results: Vec<Row>,
@@ -40,15 +49,23 @@ impl Baseline {
                 "give what `cclkit bench --json` wrote for the same collective, ranks and sizes",
             )
         };
-        let text = std::fs::read_to_string(path).map_err(|cause| refuse(&cause))?;
-        let stored: Stored = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        let mut text = String::new();
+        File::open(path)
+            .and_then(|file| file.take(MOST_BYTES + 1).read_to_string(&mut text))
             .map_err(|cause| refuse(&cause))?;
-        if let Some(format) = stored.format {
-            if format != FORMAT {
-                return Err(refuse(&format_args!(
-                    "its format is {format}, and this version reads {FORMAT}"
-                )));
-            }
+        if text.len() as u64 > MOST_BYTES {
+            return Err(refuse(&"it is over 128 MiB"));
+        }
+        let text = text.trim_start_matches('\u{feff}');
+        let Versioned { format } = serde_json::from_str(text).map_err(|cause| refuse(&cause))?;
+        if let Some(other) = format.filter(|&format| format != FORMAT) {
+            return Err(refuse(&format_args!(
+                "it has format {other}, and this cclkit reads {FORMAT}"
+            ))
+            .with_help("upgrade cclkit, or measure the baseline again with this one"));
+        }
+        let stored: Stored = serde_json::from_str(text).map_err(|cause| refuse(&cause))?;
+        if format.is_some() {
             let ours = serde_json::json!(sweep.report().config);
             let settings = ["collective", "ranks", "memory", "blocking", "average"];
             if let Some(key) = settings.into_iter().find(|&key| stored.config[key] != ours[key]) {

@@ -3,6 +3,9 @@
 //!
 //! A [`Plan`] is [checked](Sweep::new), then [run](Sweep::run) on one process per rank, which gives
 //! a [`Report`]. The ranks are its own children, or a launcher's [`Peers`].
+//!
+//! It serves the `cclkit` command, and is no part of the stable API.
+#![doc(hidden)]
 
 mod baseline;
 mod html;

@@ -30,7 +30,15 @@ pub(crate) struct Subject {
     pub(crate) path: Option<String>,
     pub(crate) device: Option<String>,
     pub(crate) options: String,
-    /// The vendor's library was only imitated.
+    pub(crate) library: Library,
+}
+
+/// As in the reports of `conform` and `doctor`.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Library {
+    path: Option<String>,
+    version: Option<String>,
+    /// It only imitates the vendor's library.
     pub(crate) stand_in: bool,
 }
 
@@ -107,6 +115,7 @@ impl Report {
         peers: Option<&Peers>,
     ) -> Result<Self> {
         let (adaptor, method) = (device.adaptor(), plan.method);
+        let library = adaptor.probe()?;
         Ok(Self {
             format: FORMAT,
             adaptor: Subject {
@@ -115,7 +124,11 @@ impl Report {
                 path: adaptor.path().map(|path| path.display().to_string()),
                 device: device.name()?,
                 options: config.options.to_string(),
-                stand_in: adaptor.probe()?.stand_in,
+                library: Library {
+                    path: library.path.map(|path| path.display().to_string()),
+                    version: library.version,
+                    stand_in: library.stand_in,
+                },
             },
             config: Settings {
                 collective: method.benchmark.name(),

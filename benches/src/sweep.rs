@@ -59,7 +59,8 @@ impl<'a> Sweep<'a> {
             )));
         }
         if method.iterations == 0 || method.rounds == 0 {
-            return Err(Error::invalid_argument("it takes at least one iteration and one round"));
+            return Err(Error::invalid_argument("it takes at least one iteration and one round")
+                .with_help("give -n and --rounds a number from 1 up"));
         }
         let points = plan.points()?;
         let bytes = |&point: &Point| Layout::extent(benchmark, point, ranks).0 * point.dtype.size();
@@ -73,7 +74,8 @@ impl<'a> Sweep<'a> {
             return Err(Error::unsupported(format!(
                 "adaptor {:?} does not take {ranks} ranks",
                 adaptor.name()
-            )));
+            ))
+            .with_help("change --ranks; `cclkit doctor` shows the adaptor's limits"));
         }
         check_memory(&device, method, local_ranks, buffer_bytes)?;
         let cores = if peers.is_none() { cores_for(ranks) } else { Vec::new() };

@@ -19,7 +19,7 @@ impl Report {
         if !adaptor.options.is_empty() {
             subject += &format!(", with {}", adaptor.options);
         }
-        if adaptor.stand_in {
+        if adaptor.library.stand_in {
             subject += "; its library is a stand-in, so these times say nothing about the real one";
         }
         let cores = match (config.launcher, &config.cores[..]) {

@@ -1,9 +1,12 @@
 //! Arguments that several commands share.
 
 use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
 
 use cclkit::{Adaptor, Config, Options, Result};
 use cclkit_conformance::report::OutputFile;
+use cclkit_conformance::{Job, Level, Settings};
 
 /// Which adaptor a command works on, and with which options.
 #[derive(clap::Args)]
@@ -33,6 +36,40 @@ impl AdaptorArgs {
     }
 }
 
+/// Which cases `conform` and `record` run, and how.
+#[derive(clap::Args)]
+pub(crate) struct SuiteArgs {
+    /// quick for each edit, standard for each commit, full for each release
+    #[arg(long, default_value_t)]
+    level: Level,
+
+    /// World sizes, from 1 to 64 [default: 1,2,3,4 for quick, else 1,2,3,4,5,8; and
+    /// under a launcher, the job's own]
+    #[arg(long, value_name = "1,2,3", num_args = 1.., value_parser = world_sizes)]
+    ranks: Vec<Vec<usize>>,
+
+    /// The seed of every input [default: that of a recorded reference, else 0]
+    #[arg(long, value_name = "N", value_parser = whole::<u64>)]
+    seed: Option<u64>,
+
+    /// How long no rank may move before a case has hung [default: $CCLKIT_TIMEOUT, else 30]
+    #[arg(long, value_name = "SECONDS", value_parser = cclkit::parse_timeout)]
+    timeout: Option<Duration>,
+}
+
+impl SuiteArgs {
+    pub(crate) fn settings(&self, options: Options, job: Option<Job>) -> Settings {
+        let mut settings = Settings::default();
+        settings.options = options;
+        settings.job = job;
+        settings.level = self.level;
+        settings.ranks = self.ranks.concat();
+        settings.seed = self.seed;
+        settings.timeout = self.timeout;
+        settings
+    }
+}
+
 /// Where a command also writes what it found.
 #[derive(clap::Args)]
 pub(crate) struct JsonArgs {
@@ -46,4 +83,20 @@ impl JsonArgs {
     pub(crate) fn open(&self) -> Result<Option<OutputFile>> {
         self.json.as_deref().map(OutputFile::new).transpose()
     }
+}
+
+/// Reads a whole number, which may have spaces or a script's carriage return around it.
+pub(crate) fn whole<T: FromStr>(text: &str) -> Result<T, &'static str> {
+    let digits = text.trim();
+    let is_whole = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
+    digits
+        .parse()
+        .map_err(|_| if is_whole { "it is too large" } else { "give a whole number, as in 4" })
+}
+
+/// Reads a list that is parted by commas or spaces.
+fn world_sizes(text: &str) -> Result<Vec<usize>, &'static str> {
+    let sizes: Option<Vec<_>> =
+        text.replace(',', " ").split_whitespace().map(|size| size.parse().ok()).collect();
+    sizes.filter(|sizes| !sizes.is_empty()).ok_or("give each world size, as in 1,2,3")
 }

@@ -11,7 +11,7 @@ use cclkit_bench::{
 use cclkit_conformance::report::OutputFile;
 use clap::ValueHint::FilePath;
 
-use crate::arguments::AdaptorArgs;
+use crate::arguments::{AdaptorArgs, whole};
 use crate::{launched, output};
 
 /// Time a collective over a range of sizes, with the flags and columns of nccl-tests
@@ -30,7 +30,7 @@ pub(crate) struct Args {
     adaptor: AdaptorArgs,
 
     /// How many ranks to start, each a process with one device [default: 2, or a launcher's]
-    #[arg(short = 'g', long, alias = "ngpus", value_name = "N")]
+    #[arg(short = 'g', long, alias = "ngpus", value_name = "N", value_parser = whole::<usize>)]
     ranks: Option<usize>,
 
     /// Buffers from the adaptor's alloc, or ordinary ones
@@ -50,7 +50,7 @@ pub(crate) struct Args {
     stepbytes: String,
 
     /// Multiply by this instead
-    #[arg(short = 'f', long, value_name = "FACTOR")]
+    #[arg(short = 'f', long, value_name = "FACTOR", value_parser = factor)]
     stepfactor: Option<f64>,
 
     /// float, half, bfloat16, int32, f32, ...; a list with commas; or all
@@ -66,7 +66,7 @@ pub(crate) struct Args {
     root: String,
 
     /// Timed calls in a round
-    #[arg(short = 'n', long, value_name = "N", default_value_t = 20)]
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 20, value_parser = whole::<u32>)]
     iters: u32,
 
     /// Untimed calls before each round
@@ -75,21 +75,22 @@ pub(crate) struct Args {
         long = "warmup_iters",
         alias = "warmup-iters",
         value_name = "N",
-        default_value_t = 1
+        default_value_t = 1,
+        value_parser = whole::<u32>
     )]
     warmup_iters: u32,
 
     /// Rounds per size; the median is shown, and their spread is the noise
-    #[arg(long, value_name = "N", default_value_t = 5)]
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = whole::<u32>)]
     rounds: u32,
 
     /// 0 leaves the results unchecked
-    #[arg(short = 'c', long, value_name = "0|1", default_value_t = 1)]
+    #[arg(short = 'c', long, value_name = "0|1", default_value_t = 1, value_parser = whole::<u32>)]
     check: u32,
 
     /// 1 follows each call with a sync and a barrier
-    #[arg(short = 'z', long, value_name = "0|1", default_value_t = 0, value_parser = clap::value_parser!(u8).range(0..=1))]
-    blocking: u8,
+    #[arg(short = 'z', long, value_name = "0|1", default_value = "0", value_parser = switch, action = clap::ArgAction::Set)]
+    blocking: bool,
 
     /// Which time is shown: 0 rank 0's, 1 the ranks' mean, 2 the least, 3 the most
     #[arg(short = 'a', long, value_name = "0|1|2|3", default_value = "1")]
@@ -114,6 +115,14 @@ pub(crate) struct Args {
     /// How much slower than the baseline is no regression
     #[arg(long, value_name = "PERCENT", default_value = "10", requires = "baseline")]
     margin: String,
+}
+
+fn factor(text: &str) -> Result<f64, &'static str> {
+    text.trim().parse().map_err(|_| "give a number above 1, as in 2 or 1.5")
+}
+
+fn switch(text: &str) -> Result<bool, &'static str> {
+    whole::<u8>(text).ok().filter(|&value| value <= 1).map(|value| value == 1).ok_or("give 0 or 1")
 }
 
 impl Args {
@@ -202,7 +211,7 @@ impl Args {
                 iterations: self.iters,
                 rounds: self.rounds,
                 check: self.check > 0,
-                blocking: self.blocking > 0,
+                blocking: self.blocking,
                 average: self.average.parse()?,
             },
             min_bytes: min.unwrap_or(DEFAULT_BYTES.min(max.unwrap_or(DEFAULT_BYTES))),
@@ -245,9 +254,10 @@ struct Outputs {
 impl Outputs {
     /// Prints the footer, writes the files, and gives the exit status.
     fn finish(self, report: &Report, baseline: Option<Baseline>) -> Result<u8> {
-        output::print(report.footer())?;
-        self.json.map_or(Ok(()), |file| file.replace(report.json().as_bytes()))?;
-        self.html.map_or(Ok(()), |file| file.replace(report.html().as_bytes()))?;
+        let printed = output::print(report.footer());
+        let json = self.json.map_or(Ok(()), |file| file.replace(report.json().as_bytes()));
+        let html = self.html.map_or(Ok(()), |file| file.replace(report.html().as_bytes()));
+        json.and(html).and(printed)?;
         let kept_pace =
             baseline.map_or(Ok(true), |baseline| compare(&baseline, report, self.margin))?;
         Ok(u8::from(!(report.is_right() && kept_pace)))

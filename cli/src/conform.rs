@@ -3,18 +3,21 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::atomic::AtomicBool;
-use std::time::Duration;
 
 use cclkit::{Adaptor, Options, Result};
-use cclkit_conformance::report::{CaseReport, Destinations, Report, Status, Waivers};
-use cclkit_conformance::{Job, Level, Reference, Settings, Suite};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use cclkit_conformance::report::{Destinations, Report, Waivers};
+use cclkit_conformance::{Job, Reference, Settings, Suite};
 
-use crate::arguments::AdaptorArgs;
-use crate::{launched, output};
+use crate::arguments::{AdaptorArgs, SuiteArgs};
+use crate::{launched, output, progress};
 
 /// Check an adaptor against the contract
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  cclkit conform --adaptor target/release/libcclkit_acme.so --level quick
+  cclkit conform --adaptor acme --filter '*/bf16/*' --ranks 2,3
+  cclkit conform --adaptor acme --reference nccl.recording --junit report.xml --html report.html")]
 pub(crate) struct Args {
     #[command(flatten)]
     adaptor: AdaptorArgs,
@@ -23,14 +26,8 @@ pub(crate) struct Args {
     #[arg(long, value_name = "oracle|A|RECORDING", default_value = "oracle", value_hint = clap::ValueHint::FilePath)]
     reference: String,
 
-    /// quick for each edit, standard for each commit, full for each release
-    #[arg(long, default_value_t)]
-    level: Level,
-
-    /// World sizes, from 1 to 64 [default: 1,2,3,4 for quick, else 1,2,3,4,5,8; and
-    /// under a launcher, the job's own]
-    #[arg(long, value_name = "1,2,3", num_args = 1.., value_parser = numbers)]
-    ranks: Vec<Vec<usize>>,
+    #[command(flatten)]
+    suite: SuiteArgs,
 
     /// Run only the cases that match a glob, an id or a rule such as R7; may be repeated
     #[arg(long, value_name = "GLOB")]
@@ -39,14 +36,6 @@ pub(crate) struct Args {
     /// Leave out the cases that match; may be repeated
     #[arg(long, value_name = "GLOB")]
     skip: Vec<String>,
-
-    /// The seed of every input [default: a recording's own, else 0]
-    #[arg(long, value_name = "N", value_parser = number::<u64>)]
-    seed: Option<u64>,
-
-    /// How long no rank may move before a case has hung [default: $CCLKIT_TIMEOUT, else 30]
-    #[arg(long, value_name = "SECONDS", value_parser = cclkit::parse_timeout)]
-    timeout: Option<Duration>,
 
     /// Stop at the first failure
     #[arg(long)]
@@ -73,15 +62,6 @@ pub(crate) struct Args {
     html: Option<PathBuf>,
 }
 
-pub(crate) fn number<T: std::str::FromStr>(text: &str) -> Result<T, T::Err> {
-    text.trim().parse()
-}
-
-/// A list parted by commas or spaces.
-pub(crate) fn numbers(text: &str) -> Result<Vec<usize>, std::num::ParseIntError> {
-    text.replace(',', " ").split_whitespace().map(str::parse).collect()
-}
-
 impl Args {
     pub(crate) fn run(self) -> Result<ExitCode> {
         launched::run_suite(
@@ -103,13 +83,11 @@ impl Args {
     ) -> Result<u8> {
         let files =
             Destinations::new(self.json.as_deref(), self.junit.as_deref(), self.html.as_deref())?;
-        for input in
-            [self.waivers.as_deref(), adaptor.path(), reference.path()].into_iter().flatten()
-        {
+        for input in [self.waivers.as_deref(), reference.path()].into_iter().flatten() {
             files.spare(input)?;
         }
         let suite = Suite::new(&adaptor, self.settings(options, reference, job)?)?;
-        let report = suite.run(interrupt, progress(suite.selected()))?;
+        let report = suite.run(interrupt, progress::bar(suite.ids()))?;
 
         let written = files.write(&report);
         output::print(&report)?;
@@ -123,16 +101,10 @@ impl Args {
         reference: Reference,
         job: Option<Job>,
     ) -> Result<Settings> {
-        let mut settings = Settings::default();
-        settings.options = options;
+        let mut settings = self.suite.settings(options, job);
         settings.reference = reference;
-        settings.level = self.level;
-        settings.ranks = self.ranks.concat();
         settings.filters = self.filter.clone();
         settings.skips = self.skip.clone();
-        settings.job = job;
-        settings.seed = self.seed;
-        settings.timeout = self.timeout;
         settings.fail_fast = self.fail_fast;
         settings.strict = self.strict;
         settings.waivers =
@@ -146,22 +118,5 @@ pub(crate) fn exit_code(report: &Report) -> u8 {
         _ if report.passed() => 0,
         0 if report.interrupted => 2,
         _ => 1,
-    }
-}
-
-/// Draws a bar on a terminal, and nothing elsewhere.
-pub(crate) fn progress(cases: usize) -> impl FnMut(&CaseReport) {
-    let style = ProgressStyle::with_template("{bar:24} {pos}/{len} {prefix}{wide_msg}");
-    let bar = ProgressBar::new(cases as u64)
-        .with_style(style.expect("the template is valid"))
-        .with_finish(ProgressFinish::AndClear);
-    let mut failed = 0;
-    move |case| {
-        if case.status == Status::Failed {
-            failed += 1;
-            bar.set_prefix(format!("({failed} failed) "));
-        }
-        bar.set_message(case.id.clone());
-        bar.inc(1);
     }
 }

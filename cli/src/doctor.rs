@@ -27,12 +27,8 @@ impl Args {
         let json = self.json.open()?;
         cclkit_doctor::try_plugins_before_loading();
         let (adaptor, options) = self.adaptor.load()?;
-        if let Some((json, plugin)) = json.as_ref().zip(adaptor.path()) {
-            json.spare(plugin)?;
-        }
         let diagnosis = Diagnosis::of(&adaptor, &options);
-        output::print(&diagnosis)?;
-        output::write_json(json, &diagnosis)?;
+        output::print_and_save(&diagnosis, json)?;
         Ok(if diagnosis.is_healthy() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 }

@@ -1,4 +1,7 @@
 //! The `cclkit` command: arguments and printing only, one file per command.
+//!
+//! It serves the `cclkit` command, and is no part of the stable API.
+#![doc(hidden)]
 
 mod arguments;
 mod bench;
@@ -9,6 +12,7 @@ mod launched;
 mod list;
 mod new;
 mod output;
+mod progress;
 mod record;
 mod run;
 

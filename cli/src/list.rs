@@ -23,9 +23,7 @@ impl Args {
     pub(crate) fn run(self) -> Result<ExitCode> {
         let json = self.json.open()?;
         cclkit_doctor::try_plugins_before_loading();
-        let listing = Listing::gather()?;
-        output::print(&listing)?;
-        output::write_json(json, &listing)?;
+        output::print_and_save(&Listing::gather()?, json)?;
         Ok(ExitCode::SUCCESS)
     }
 }

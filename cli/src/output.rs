@@ -4,20 +4,12 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use cclkit_adaptor::{Error, Result};
-use cclkit_conformance::report::OutputFile;
+use cclkit_conformance::report::{OutputFile, plain_line};
 use serde::Serialize;
 
 /// `text` with every control character but the line end spelt out.
-pub(crate) fn escaped(text: impl Display) -> String {
-    let mut plain = String::new();
-    for character in text.to_string().chars() {
-        if character.is_control() && character != '\n' {
-            plain.extend(character.escape_default());
-        } else {
-            plain.push(character);
-        }
-    }
-    plain
+fn escaped(text: impl Display) -> String {
+    Vec::from_iter(text.to_string().split('\n').map(plain_line)).join("\n")
 }
 
 /// Prints `text`, escaped, and a line end.
@@ -47,11 +39,13 @@ pub(crate) fn print_error(error: &Error) {
     print_aside(format_args!("error: {error}"));
 }
 
-/// Writes `value` to `file`, if the user asked for one.
-pub(crate) fn write_json(file: Option<OutputFile>, value: &impl Serialize) -> Result<()> {
-    let Some(file) = file else { return Ok(()) };
-    let json = serde_json::to_string_pretty(value).expect("every key is text");
-    file.replace((json + "\n").as_bytes())
+/// Prints `value`, and writes it as JSON if the user asked for that. If one fails, the other is done.
+pub(crate) fn print_and_save(
+    value: &(impl Display + Serialize),
+    json: Option<OutputFile>,
+) -> Result<()> {
+    let text = serde_json::to_string_pretty(value).expect("every key is text") + "\n";
+    print(value).and(json.map_or(Ok(()), |file| file.replace(text.as_bytes())))
 }
 
 #[cfg(test)]

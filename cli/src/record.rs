@@ -3,37 +3,29 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::atomic::AtomicBool;
-use std::time::Duration;
 
 use cclkit::{Adaptor, Options, Result};
 use cclkit_conformance::report::OutputFile;
-use cclkit_conformance::{Job, Level, Recorder, Settings};
+use cclkit_conformance::{Job, Recorder};
 
-use crate::arguments::AdaptorArgs;
-use crate::conform::{exit_code, number, progress};
-use crate::{launched, output};
+use crate::arguments::{AdaptorArgs, SuiteArgs};
+use crate::conform::exit_code;
+use crate::{launched, output, progress};
 
 /// Save an adaptor's results, for `conform --reference` on a machine without its device
 #[derive(clap::Args)]
+#[command(after_help = "\
+A recording serves the lower levels too.
+
+Examples:
+  cclkit record --adaptor nccl --out nccl.recording
+  cclkit record --adaptor nccl --level quick --ranks 1,2 --out small.recording")]
 pub(crate) struct Args {
     #[command(flatten)]
     adaptor: AdaptorArgs,
 
-    /// quick, standard or full; a recording serves the lower levels too
-    #[arg(long, default_value_t)]
-    level: Level,
-
-    /// World sizes [default: those of the level]
-    #[arg(long, value_name = "1,2,3", value_delimiter = ',', num_args = 1.., value_parser = number::<usize>)]
-    ranks: Vec<usize>,
-
-    /// The seed of every input [default: 0]
-    #[arg(long, value_name = "N", value_parser = number::<u64>)]
-    seed: Option<u64>,
-
-    /// How long no rank may move before a case has hung [default: $CCLKIT_TIMEOUT, else 30]
-    #[arg(long, value_name = "SECONDS", value_parser = cclkit::parse_timeout)]
-    timeout: Option<Duration>,
+    #[command(flatten)]
+    suite: SuiteArgs,
 
     /// The file to write
     #[arg(long, value_name = "RECORDING")]
@@ -56,26 +48,18 @@ impl Args {
         interrupt: &AtomicBool,
     ) -> Result<u8> {
         let file = OutputFile::new(&self.out)?;
-        adaptor.path().map_or(Ok(()), |plugin| file.spare(plugin))?;
-        let mut settings = Settings::default();
-        settings.options = options;
-        settings.level = self.level;
-        settings.ranks = self.ranks.clone();
-        settings.job = job;
-        settings.seed = self.seed;
-        settings.timeout = self.timeout;
-        let recorder = Recorder::new(&adaptor, settings)?;
-        let (report, recording) = recorder.run(interrupt, progress(recorder.selected()))?;
+        let recorder = Recorder::new(&adaptor, self.suite.settings(options, job))?;
+        let (report, recording) = recorder.run(interrupt, progress::bar(recorder.ids()))?;
 
-        output::print(&report)?;
         let path = self.out.display();
-        if report.interrupted || report.summary.passed == 0 {
-            output::print(format_args!("Nothing was saved, and {path} is as it was."))?;
+        let outcome = if report.interrupted || report.summary.passed == 0 {
+            Ok(format!("Nothing was saved, and {path} is as it was."))
         } else {
-            file.replace(&recording.to_bytes()?)?;
             let marked = if report.passed() { "" } else { ", with its failures marked" };
-            output::print(format_args!("Saved {path}{marked}."))?;
-        }
+            file.replace(&recording.to_bytes()?).map(|()| format!("Saved {path}{marked}."))
+        };
+        output::print(&report)?;
+        output::print(outcome?)?;
         Ok(exit_code(&report))
     }
 }

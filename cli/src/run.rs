@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use cclkit_adaptor::Result;
 use cclkit_launcher::{Ending, Job};
 
-use crate::arguments::AdaptorArgs;
+use crate::arguments::{AdaptorArgs, whole};
 use crate::output;
 
 /// Start a program as the ranks of a job on this machine
@@ -19,7 +19,7 @@ Examples:
   cclkit run --ranks 2 --adaptor target/release/libcclkit_acme.so -- ./train")]
 pub(crate) struct Args {
     /// How many ranks to start, up to 1024
-    #[arg(long, short = 'n', value_name = "N")]
+    #[arg(long, short = 'n', value_name = "N", value_parser = whole::<usize>)]
     ranks: usize,
 
     #[command(flatten)]

@@ -29,7 +29,7 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 }
 
 #[test]
-fn the_manual_lists_every_flag_under_its_command() {
+fn each_command_has_examples_and_the_manual_lists_its_flags() {
     let (page, help) = (read("docs/interface.md"), exits(0, &mut cclkit(&["-h"])));
     let section = |heading: &str| {
         let found = page.split("\n##").find(|part| part.starts_with(&format!("# {heading}\n")));
@@ -42,6 +42,7 @@ fn the_manual_lists_every_flag_under_its_command() {
         let (title, shared) = (format!("`{command}`"), section("Choosing an adaptor"));
         let text = [section(&title), if shared.contains(&title) { shared } else { "" }].concat();
         let help = exits(0, &mut cclkit(&[command, "-h"]));
+        assert_mentions(&help, &["Examples:\n"]);
         let lines = help.lines().map(str::trim_start).filter(|line| line.starts_with('-'));
         let flags = lines.flat_map(|line| {
             line.split([' ', ','])

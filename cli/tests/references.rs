@@ -57,8 +57,9 @@ fn a_right_reference_passes_sim_and_fails_one_wrong_element() {
         assert_eq!(found["compared"], results.len());
         assert_eq!(found["lacking"], cases(&report, "rule", "R25").len());
         assert_eq!(found["wrong"], Value::Array(Vec::new()));
-        let has_both =
-            |case: &&Value| case["error"].as_f64() > Some(0.0) && case["reference_error"].is_f64();
+        let has_both = |case: &&Value| {
+            case["rounding_error"].as_f64() > Some(0.0) && case["reference_rounding_error"].is_f64()
+        };
         assert!(results.iter().any(has_both));
         assert_mentions(&printed, &["cases compared with shm", "Largest error"]);
 

@@ -55,7 +55,6 @@ pub struct Settings {
     /// The arguments with which this executable reaches [`serve_if_rank`](crate::serve_if_rank).
     pub rank_arguments: Vec<String>,
     /// The ranks, if a launcher has started them.
-    #[doc(hidden)]
     pub job: Option<Job>,
 }
 
@@ -123,9 +122,10 @@ impl Suite {
         })
     }
 
-    /// How many cases will run, those of a live reference included.
-    pub fn selected(&self) -> usize {
-        self.cases.len() + self.live.as_ref().map_or(0, |live| live.selected())
+    /// The ids of the cases in the order in which they will run, those of a live reference first.
+    pub fn ids(&self) -> Vec<String> {
+        let live = self.live.iter().flat_map(|live| live.ids());
+        live.chain(self.cases.iter().map(Case::to_string)).collect()
     }
 
     /// Runs the cases, and shows each to `progress`. Setting `interrupt` ends the run early, with
@@ -239,7 +239,8 @@ impl Run<'_> {
             (line.call, line.dtype) = (Some(operation.call), Some(operation.dtype));
             line.op = operation.call.reduces().then_some(operation.op);
         }
-        line.error = evidence.filter(|evidence| !evidence.exact).map(|evidence| evidence.error);
+        line.rounding_error =
+            evidence.filter(|evidence| !evidence.exact).map(|evidence| evidence.error);
         let mut halt = None;
         match verdict {
             Verdict::Passed => {}

@@ -37,10 +37,10 @@ macro_rules! test {
 
 /// The body of [`test!`]. `test` is that function's whole path.
 #[doc(hidden)]
-pub fn run_as_test(test: &str, adaptor: &str, level: &dyn std::fmt::Display) {
+pub fn run_as_test(test: &str, adaptor: &str, level: &str) {
     crate::serve_if_rank();
     let (_crate, name) = test.split_once("::").unwrap_or(("", test));
-    match run(name, adaptor, &level.to_string()) {
+    match run(name, adaptor, level) {
         Ok(report) if report.passed() => println!("{report}"),
         Ok(report) => panic!("{report}"),
         Err(error) => panic!("the suite could not run: {error}"),

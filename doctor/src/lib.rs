@@ -1,5 +1,8 @@
 //! What `cclkit list` and `cclkit doctor` find out. Each result prints as text, and serialises as
 //! the command's JSON, where keys are only ever added.
+//!
+//! It serves the `cclkit` command, and is no part of the stable API.
+#![doc(hidden)]
 
 mod advice;
 mod diagnosis;

@@ -1,14 +1,7 @@
 //! The projects that `cclkit new` writes.
 //!
-//! ```
-//! use cclkit_templates::{Project, Sdk, Template};
-//!
-//! let folder = tempfile::tempdir()?;
-//! let project = Project { name: "Acme-NPU".parse()?, template: Template::C, sdk: Sdk::default() };
-//! project.write(folder.path())?;
-//! assert!(folder.path().join("Makefile").exists());
-//! # Ok::<(), Box<dyn std::error::Error>>(())
-//! ```
+//! It serves the `cclkit` command, and is no part of the stable API.
+#![doc(hidden)]
 
 mod embedded;
 mod name;

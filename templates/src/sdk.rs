@@ -9,7 +9,6 @@ use crate::embedded;
 
 /// Where a project gets the SDK.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Sdk {
     /// From the copy in this program, which is written into the project.
     Embedded,

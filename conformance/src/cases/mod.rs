@@ -34,6 +34,7 @@ macro_rules! worded {
     };
 }
 
+mod id_glob;
 mod level;
 mod operation;
 mod results;
@@ -48,6 +49,7 @@ use std::fmt::{self, Display};
 
 use cclkit_adaptor::Call;
 
+pub(crate) use id_glob::IdGlob;
 pub use level::Level;
 pub(crate) use operation::{CALLS, NEED_EVERY_RANK, Offset, Operation, Values, call_name};
 pub(crate) use scenario::{Kind, Scenario};
@@ -58,7 +60,7 @@ use crate::fault::{Fault, Symptom};
 use crate::rule::Rule;
 
 /// The largest world size that the suite runs.
-pub const MAX_RANKS: usize = 64;
+pub(crate) const MAX_RANKS: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Case {

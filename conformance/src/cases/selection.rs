@@ -1,17 +1,15 @@
 //! `--ranks`, `--filter` and `--skip`.
 
 use cclkit_adaptor::{Error, Result};
-use globset::{Glob, GlobMatcher};
 
-use super::{Case, Level, MAX_RANKS};
+use super::{Case, IdGlob, Level, MAX_RANKS};
 use crate::rule::Rule;
 
 enum Pattern {
     /// A whole id, which need not be among the level's.
     Id(Case),
     Rule(Rule),
-    /// It matches an id, or its first parts.
-    Glob(GlobMatcher),
+    Glob(IdGlob),
 }
 
 impl Pattern {
@@ -24,21 +22,18 @@ impl Pattern {
         if let Some(&rule) = Rule::ALL.iter().find(is_named) {
             return Ok(Self::Rule(rule));
         }
-        let glob = Glob::new(&text).map_err(|cause| {
+        let glob = IdGlob::new(&text).map_err(|cause| {
             Error::invalid_argument(format!("the pattern {typed:?} is no glob: {}", cause.kind()))
+                .with_help("`*` stands for any text, as in '*/bf16/*'")
         })?;
-        Ok(Self::Glob(glob.compile_matcher()))
+        Ok(Self::Glob(glob))
     }
 
     fn matches(&self, case: &Case) -> bool {
         match self {
             Self::Id(id) => id == case,
             Self::Rule(rule) => case.tests(*rule),
-            Self::Glob(glob) => {
-                let id = case.to_string();
-                glob.is_match(&id)
-                    || id.match_indices('/').any(|(end, _)| glob.is_match(&id[..end]))
-            }
+            Self::Glob(glob) => glob.matches(&case.to_string()),
         }
     }
 }
@@ -84,7 +79,8 @@ pub(crate) fn select(
     }
     cases.retain(|case| !unwanted.iter().any(|pattern| pattern.matches(case)));
     if cases.is_empty() {
-        return Err(Error::invalid_argument(format!("skipping {skips:?} leaves no case to run")));
+        return Err(Error::invalid_argument(format!("skipping {skips:?} leaves no case to run"))
+            .with_help("narrow --skip, or widen --filter"));
     }
     let mut used: Vec<_> = cases.iter().map(Case::ranks).collect();
     used.sort_unstable();

@@ -189,7 +189,7 @@ mod tests {
 
     #[test]
     fn every_world_takes_distinct_ranks_from_the_jobs_first_to_its_last() {
-        for job_size in 2..=crate::MAX_RANKS {
+        for job_size in 2..=crate::cases::MAX_RANKS {
             for ranks in 2..=job_size {
                 let taken: Vec<_> =
                     (0..ranks).map(|rank| job_rank(rank, ranks, job_size)).collect();

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::job::Job;
 use self::keeper::Keeper;
-use crate::MAX_RANKS;
+use crate::cases::MAX_RANKS;
 use crate::protocol::{Order, Reply};
 
 /// From the supervisor to a keeper.

@@ -43,7 +43,7 @@ impl<'a> Comparison<'a> {
             return;
         }
         self.found.compared += 1;
-        case.reference_error = entry.results.and_then(|theirs| theirs.error);
+        case.reference_rounding_error = entry.results.and_then(|theirs| theirs.error);
 
         let passed = case.status == Status::Passed;
         let differs = both

@@ -8,8 +8,6 @@ mod recording;
 #[cfg(test)]
 mod tests;
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
@@ -20,7 +18,7 @@ pub use recorder::Recorder;
 pub use recording::Recording;
 
 use crate::Suite;
-use crate::report::{CaseReport, Report};
+use crate::report::{CaseReport, Report, is_elf};
 use comparison::Comparison;
 
 /// What gives the expected results. The oracle judges every case whichever this is, and so says
@@ -113,12 +111,8 @@ pub(crate) fn run(
     Ok(report)
 }
 
-/// Whether the file is meant as one, be it whole or not. A pipe is none, and is left unread.
+/// Whether the file is meant as one, be it whole or not.
 fn is_plugin(path: &Path) -> bool {
-    let mut start = [0; 4];
-    let is_elf = path.is_file()
-        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
-        && start == *b"\x7fELF";
     let chooses_adaptor = !path.exists() && path.to_string_lossy().contains('#');
-    is_elf || chooses_adaptor || path.extension().is_some_and(|extension| extension == "so")
+    is_elf(path) || chooses_adaptor || path.extension().is_some_and(|extension| extension == "so")
 }

@@ -48,9 +48,9 @@ impl Recorder {
         recorder.map(Some).map_err(|error| error.context("the reference"))
     }
 
-    /// How many cases it will run.
-    pub fn selected(&self) -> usize {
-        self.0.selected()
+    /// As [`Suite::ids`].
+    pub fn ids(&self) -> Vec<String> {
+        self.0.ids()
     }
 
     /// As [`Suite::run`]. The report says how the reference fared against the oracle.

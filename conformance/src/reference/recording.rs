@@ -108,11 +108,14 @@ impl Draft {
 
 impl Recording {
     /// Reads a file, and refuses one that is cut short, altered or of a newer format.
-    pub fn read(path: &Path) -> Result<Self> {
+    pub(crate) fn read(path: &Path) -> Result<Self> {
         let mut bytes = Vec::new();
         File::open(path)
             .and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes))
-            .map_err(|cause| Error::system(format!("cannot read {}", path.display()), cause))?;
+            .map_err(|cause| {
+                Error::system(format!("cannot read {}", path.display()), cause)
+                    .with_help("give the path of a file that `cclkit record` wrote")
+            })?;
         let body = match bytes.len() as u64 {
             0..=MOST_BYTES => format::decode(&bytes),
             _ => Err(Error::invalid_argument("it is over 64 MiB, so it is not a recording")),

@@ -80,7 +80,7 @@ fn outputs_that_round_may_differ() {
     let ours = Evidence { outputs: 9, error: 0.5, ..ROUNDED };
     let report = compare((Status::Passed, ours), (Status::Passed, Some(ROUNDED)));
     assert!(report.reference.wrong.is_empty());
-    assert_eq!(report.cases[0].reference_error, Some(0.25));
+    assert_eq!(report.cases[0].reference_rounding_error, Some(0.25));
 }
 
 #[test]

@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize, Serializer};
 
 /// All that one run of the suite found.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct Report {
     /// The version of the JSON form.
     pub format: u32,
@@ -47,10 +46,10 @@ pub struct Report {
 
 impl Report {
     /// The version of the JSON form. It rises only if a key changes its meaning.
-    pub const FORMAT: u32 = 1;
+    const FORMAT: u32 = 1;
 
     /// A report on `adaptor` against the oracle, with no case yet.
-    pub fn new(adaptor: Subject, level: impl Display, seed: u64) -> Self {
+    pub(crate) fn new(adaptor: Subject, level: impl Display, seed: u64) -> Self {
         Self {
             format: Self::FORMAT,
             cclkit: env!("CARGO_PKG_VERSION").to_owned(),
@@ -73,7 +72,7 @@ impl Report {
     }
 
     /// Adds a case, and counts it.
-    pub fn push(&mut self, case: CaseReport) {
+    pub(crate) fn push(&mut self, case: CaseReport) {
         self.summary.count(case.status);
         self.cases.push(case);
     }
@@ -119,7 +118,6 @@ impl From<Library> for LibraryInfo {
 
 /// Where the expected results came from.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct ReferenceInfo {
     /// Which kind of reference it is.
     pub kind: ReferenceKind,
@@ -139,7 +137,6 @@ pub struct ReferenceInfo {
 
 /// A case that the reference got wrong.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct WrongReference {
     /// The case's id.
     pub id: String,
@@ -175,7 +172,6 @@ pub enum ReferenceKind {
 
 /// How many cases ended in each [`Status`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[expect(missing_docs, reason = "each counts the status of its name")]
 pub struct Summary {
     pub passed: usize,
     pub failed: usize,
@@ -200,7 +196,6 @@ impl Summary {
 
 /// How one case ended.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct CaseReport {
     /// The case's stable id.
     pub id: String,
@@ -224,15 +219,15 @@ pub struct CaseReport {
     pub op: Option<Op>,
     /// On inputs that round: the largest error, as a share of the most that the contract allows.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub error: Option<f64>,
+    pub rounding_error: Option<f64>,
     /// The same figure for the reference.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub reference_error: Option<f64>,
+    pub reference_rounding_error: Option<f64>,
 }
 
 impl CaseReport {
     /// A case with no route, message, call, dtype or op yet.
-    pub fn new(id: impl Into<String>, rule: impl Display, status: Status) -> Self {
+    pub(crate) fn new(id: impl Into<String>, rule: impl Display, status: Status) -> Self {
         Self {
             id: id.into(),
             rule: rule.to_string(),
@@ -242,8 +237,8 @@ impl CaseReport {
             call: None,
             dtype: None,
             op: None,
-            error: None,
-            reference_error: None,
+            rounding_error: None,
+            reference_rounding_error: None,
         }
     }
 
@@ -304,7 +299,6 @@ pub struct RuleInfo {
 
 /// What one waiver did in a run.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct WaiverUse {
     /// Its glob over case ids.
     pub pattern: String,

@@ -13,10 +13,13 @@ mod text;
 mod waivers;
 mod wording;
 
-pub use data::{
-    CaseReport, Finding, LibraryInfo, ReferenceInfo, ReferenceKind, Report, Route, RuleInfo,
-    Status, Subject, Summary, WaiverUse, WrongReference,
+pub use data::{CaseReport, LibraryInfo, Report, Status};
+pub(crate) use data::{
+    Finding, ReferenceInfo, ReferenceKind, Route, RuleInfo, Subject, Summary, WaiverUse,
+    WrongReference,
 };
 pub use destinations::Destinations;
 pub use output_file::OutputFile;
+pub(crate) use output_file::is_elf;
+pub use text::line as plain_line;
 pub use waivers::Waivers;

@@ -1,7 +1,7 @@
 //! A file that a long run ends by writing.
 
 use std::fs::{self, OpenOptions, Permissions};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -23,6 +23,16 @@ impl OutputFile {
     /// Checks that `path` can be written, and changes nothing.
     pub fn new(path: &Path) -> Result<Self> {
         let file = resolve(path).map_err(|cause| cannot_write(path, &cause))?;
+        if path == Path::new("-") {
+            return Err(Error::invalid_argument("\"-\" is not the name of a file")
+                .with_help("give a file's path, or /dev/stdout"));
+        }
+        // It may be a plugin or a vendor's library, which this very command loads.
+        if file.as_deref().is_some_and(is_elf) {
+            let text =
+                format!("{} is a program or a library, and would be overwritten", path.display());
+            return Err(Error::invalid_argument(text).with_help("choose another path"));
+        }
         Ok(Self { path: path.to_owned(), file })
     }
 
@@ -35,7 +45,13 @@ impl OutputFile {
                 .open(&self.path)
                 .and_then(|mut stream| stream.write_all(bytes)),
         };
-        written.map_err(|cause| cannot_write(&self.path, &cause))
+        match written {
+            // A reader that has left, as `head` does, is no error.
+            Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
+                Err(cannot_write(&self.path, &cause))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Refuses to be `other`, a file that the same command reads or writes.
@@ -47,6 +63,14 @@ impl OutputFile {
         Err(Error::invalid_argument(format!("{path} is named twice, and would be overwritten"))
             .with_help("give each file a path of its own"))
     }
+}
+
+/// A pipe is none, and is left unread.
+pub(crate) fn is_elf(path: &Path) -> bool {
+    let mut start = [0; 4];
+    path.is_file()
+        && fs::File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start == *b"\x7fELF"
 }
 
 fn resolve(path: &Path) -> io::Result<Option<PathBuf>> {
@@ -113,6 +137,6 @@ fn cannot_write(path: &Path, cause: &io::Error) -> Error {
         io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => {
             Error::system(doing, cause.kind()).with_help("choose another path")
         }
-        _ => Error::system(doing, cause),
+        _ => Error::system(doing, cause).with_help("choose another path"),
     }
 }

@@ -96,7 +96,7 @@ pub(super) fn rounding(report: &Report) -> BTreeMap<DType, Rounding> {
     let mut dtypes = BTreeMap::<_, Rounding>::new();
     for case in &report.cases {
         if let (Some(dtype), Some(ours), Some(theirs)) =
-            (case.dtype, case.error, case.reference_error)
+            (case.dtype, case.rounding_error, case.reference_rounding_error)
         {
             let worst = dtypes.entry(dtype).or_default();
             worst.cases += 1;

@@ -1,7 +1,7 @@
 //! Keeps text from a plugin or a user from acting on a terminal, a parser or its neighbours.
 
 /// `text` on one line, with every character that is not plain text spelt out.
-pub(super) fn line(text: &str) -> String {
+pub fn line(text: &str) -> String {
     let mut plain = String::with_capacity(text.len());
     for character in text.chars() {
         let reorders = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');

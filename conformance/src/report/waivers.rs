@@ -6,11 +6,11 @@ use std::ops::Range;
 use std::path::Path;
 
 use cclkit_adaptor::{Error, Result};
-use globset::{GlobBuilder, GlobMatcher};
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::{CaseReport, Status, WaiverUse};
+use crate::cases::IdGlob;
 
 const MOST_BYTES: u64 = 1 << 20;
 
@@ -51,20 +51,15 @@ pub struct Waivers(Vec<Waiver>);
 
 #[derive(Debug)]
 struct Waiver {
-    ids: GlobMatcher,
+    ids: IdGlob,
     rule: Option<String>,
     reason: String,
     line: usize,
 }
 
 impl Waiver {
-    /// The whole id, or its first parts.
-    fn matches(&self, id: &str) -> bool {
-        self.ids.is_match(id) || id.match_indices('/').any(|(end, _)| self.ids.is_match(&id[..end]))
-    }
-
     fn covers(&self, case: &CaseReport) -> bool {
-        self.matches(&case.id) && self.rule.as_ref().is_none_or(|rule| *rule == case.rule)
+        self.ids.matches(&case.id) && self.rule.as_ref().is_none_or(|rule| *rule == case.rule)
     }
 }
 
@@ -75,12 +70,15 @@ impl Waivers {
     /// Reads a TOML file of `[[waiver]]` tables.
     pub fn read(path: &Path) -> Result<Self> {
         let name = path.display();
-        let bytes = read_at_most(path, MOST_BYTES + 1)
-            .map_err(|cause| Error::system(format!("cannot read the waivers in {name}"), cause))?;
+        let bytes = read_at_most(path, MOST_BYTES + 1).map_err(|cause| {
+            Error::system(format!("cannot read the waivers in {name}"), cause)
+                .with_help("give --waivers the path of a TOML file")
+        })?;
         if bytes.len() as u64 > MOST_BYTES {
             return Err(Error::invalid_argument(format!(
                 "{name} is over 1 MiB, the limit for waivers"
-            )));
+            ))
+            .with_help("one pattern with `*` can stand for many cases"));
         }
         let at = |offset, what: &str| {
             Error::invalid_argument(format!("{name}, line {}: {what}", line_of(&bytes, offset)))
@@ -88,6 +86,13 @@ impl Waivers {
         let text = str::from_utf8(&bytes).map_err(|cause| {
             at(cause.valid_up_to(), "the text is not UTF-8").with_help("save the file as UTF-8")
         })?;
+        if let Ok(Versioned { format: Some(format) }) = toml::from_str(text)
+            && *format.get_ref() != FORMAT
+        {
+            let what = format!("the file has format {format}, and this cclkit reads {FORMAT}");
+            return Err(at(format.span().start, &what)
+                .with_help("upgrade cclkit, or write the file in the format that this one reads"));
+        }
         Self::parse(text).map_err(|(span, what)| {
             let line = text.lines().nth(line_of(&bytes, span.start) - 1).unwrap_or_default();
             // Spelt out, since a no-break space or a curly quote looks right.
@@ -101,18 +106,11 @@ impl Waivers {
     fn parse(text: &str) -> Result<Self, Mistake> {
         let mistake =
             |cause: toml::de::Error| (cause.span().unwrap_or_default(), cause.message().to_owned());
-        let Versioned { format } = toml::from_str(text).map_err(mistake)?;
-        if let Some(format) = format.filter(|format| *format.get_ref() != FORMAT) {
-            let what = format!("the file has format {format}, and this cclkit reads {FORMAT}");
-            return Err((format.span(), what));
-        }
         let document: Document = toml::from_str(text).map_err(mistake)?;
         let waiver = |Entry { pattern, reason, rule }: Entry| {
-            let glob = GlobBuilder::new(filled(&pattern, "pattern")?.trim_end_matches('/'))
-                .case_insensitive(true)
-                .build();
+            let glob = IdGlob::new(filled(&pattern, "pattern")?);
             Ok(Waiver {
-                ids: glob.map_err(|cause| (pattern.span(), cause.to_string()))?.compile_matcher(),
+                ids: glob.map_err(|cause| (pattern.span(), cause.to_string()))?,
                 rule: rule.as_ref().map(rule_id).transpose()?,
                 reason: filled(&reason, "reason")?.to_owned(),
                 line: line_of(text.as_bytes(), pattern.span().start),
@@ -122,7 +120,7 @@ impl Waivers {
     }
 
     /// Marks `case` as waived, if it failed and a waiver covers that.
-    pub fn apply(&self, case: &mut CaseReport) {
+    pub(crate) fn apply(&self, case: &mut CaseReport) {
         if case.status == Status::Failed
             && let Some(waiver) = self.0.iter().find(|waiver| waiver.covers(case))
         {
@@ -132,15 +130,15 @@ impl Waivers {
     }
 
     /// What each waiver did among `cases`, which [`apply`](Self::apply) has seen.
-    pub fn uses(&self, cases: &[CaseReport]) -> Vec<WaiverUse> {
+    pub(crate) fn uses(&self, cases: &[CaseReport]) -> Vec<WaiverUse> {
         let ran = cases.iter().filter(|case| case.status != Status::Skipped);
         let waived = cases.iter().filter(|case| case.status == Status::Waived);
         let use_of = |waiver: &Waiver| WaiverUse {
-            pattern: waiver.ids.glob().to_string(),
+            pattern: waiver.ids.text().to_owned(),
             rule: waiver.rule.clone(),
             reason: waiver.reason.clone(),
             line: waiver.line,
-            matched: ran.clone().filter(|case| waiver.matches(&case.id)).count(),
+            matched: ran.clone().filter(|case| waiver.ids.matches(&case.id)).count(),
             waived: waived.clone().filter(|case| waiver.covers(case)).count(),
         };
         self.0.iter().map(use_of).collect()

@@ -14,6 +14,12 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, wa
 use super::process::{Process, Tail};
 use crate::protocol::{self, Inbox, Order, Reply};
 
+/// Whether the user has asked for logs, so that all that the ranks print is passed on.
+pub fn echoes_ranks() -> bool {
+    let level = std::env::var("CCLKIT_LOG").unwrap_or_default();
+    !["", "0", "off"].iter().any(|quiet| level.trim().eq_ignore_ascii_case(quiet))
+}
+
 /// A child in a process group of its own, which `Drop` ends whole.
 pub(crate) struct Child {
     child: std::process::Child,
@@ -22,7 +28,6 @@ pub(crate) struct Child {
     /// Its standard output and error, until they are closed.
     output: Option<PipeReader>,
     pub(crate) tail: Tail,
-    /// Whether to pass its output on, for a user who asked for logs.
     echoes: bool,
 }
 
@@ -34,9 +39,8 @@ impl Child {
         command.env(protocol::RANK_VARIABLE, "1").process_group(0);
         let child =
             command.stdin(OwnedFd::from(theirs)).stdout(sink.try_clone()?).stderr(sink).spawn()?;
-        let echoes = std::env::var_os("CCLKIT_LOG").is_some_and(|filter| !filter.is_empty());
         let (inbox, tail) = Default::default();
-        Ok(Self { child, socket, inbox, output: Some(output), tail, echoes })
+        Ok(Self { child, socket, inbox, output: Some(output), tail, echoes: echoes_ranks() })
     }
 }
 

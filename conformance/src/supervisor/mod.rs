@@ -16,6 +16,7 @@ use std::time::Duration;
 use cclkit::{Adaptor, Call, Error, ErrorKind};
 
 pub(crate) use self::child::Child;
+pub use self::child::echoes_ranks;
 pub(crate) use self::process::{Process, Tail};
 use self::team::{Interrupted, Team};
 use crate::Settings;
