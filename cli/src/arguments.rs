@@ -7,6 +7,9 @@ use std::time::Duration;
 use cclkit::{Adaptor, Config, Options, Result};
 use cclkit_conformance::report::OutputFile;
 use cclkit_conformance::{Job, Level, Settings};
+use clap::builder::TypedValueParser;
+
+use crate::completions::Offer;
 
 /// Which adaptor a command works on, and with which options.
 #[derive(clap::Args)]
@@ -40,7 +43,8 @@ impl AdaptorArgs {
 #[derive(clap::Args)]
 pub(crate) struct SuiteArgs {
     /// quick for each edit, standard for each commit, full for each release
-    #[arg(long, default_value_t)]
+    #[arg(long, default_value_t, hide_possible_values = true)]
+    #[arg(value_parser = Offer("quick standard full").try_map(|text| text.parse::<Level>()))]
     level: Level,
 
     /// World sizes, from 1 to 64 [default: 1,2,3,4 for quick, else 1,2,3,4,5,8; and

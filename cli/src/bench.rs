@@ -12,7 +12,11 @@ use cclkit_conformance::report::OutputFile;
 use clap::ValueHint::FilePath;
 
 use crate::arguments::{AdaptorArgs, whole};
+use crate::completions::Offer;
 use crate::{launched, output};
+
+const COLLECTIVES: &str = "all_reduce reduce broadcast all_gather reduce_scatter all_to_all \
+                           all_to_all_v gather scatter sendrecv barrier";
 
 /// Time a collective over a range of sizes, with the flags and columns of nccl-tests
 #[derive(clap::Args)]
@@ -22,8 +26,8 @@ Examples:
   cclkit bench all_reduce -b 8 -e 128M -f 2
   cclkit bench all_gather --adaptor acme --ranks 8 -d half --json today.json --baseline yesterday.json")]
 pub(crate) struct Args {
-    /// all_reduce, reduce, broadcast, all_gather, reduce_scatter, all_to_all, all_to_all_v, gather,
-    /// scatter, sendrecv or barrier
+    /// What to time
+    #[arg(value_parser = Offer(COLLECTIVES))]
     collective: String,
 
     #[command(flatten)]
@@ -35,6 +39,7 @@ pub(crate) struct Args {
 
     /// Buffers from the adaptor's alloc, or ordinary ones
     #[arg(long, value_name = "device|host", default_value = "device")]
+    #[arg(value_parser = Offer("device host"), hide_possible_values = true)]
     memory: String,
 
     /// The first size: 8, 64k, 1M, 1MiB [default: 32M, or MAX if that is less]

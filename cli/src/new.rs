@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use cclkit_adaptor::Result;
 use cclkit_templates::{Project, Sdk};
 
+use crate::completions::Offer;
 use crate::output;
 
 /// Start an adaptor: write a project that builds and passes the suite as it is
@@ -22,6 +23,7 @@ pub(crate) struct Args {
     /// rust: ten methods over a C header; nccl-like: a table of names for a library with NCCL's
     /// calls; c: a plugin in plain C
     #[arg(long, value_name = "rust|nccl-like|c", default_value = "rust")]
+    #[arg(value_parser = Offer("rust nccl-like c"), hide_possible_values = true)]
     template: String,
 
     /// The project's own folder; no file in it is overwritten [default: NAME]

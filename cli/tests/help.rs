@@ -11,8 +11,11 @@ use common::{assert_mentions, cclkit, exits};
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 #[test]
-fn completions_know_the_commands_and_their_arguments() {
-    assert_mentions(&exits(0, &mut cclkit(&["completions", "Bash"])), &["doctor", "--template"]);
+fn completions_know_the_commands_their_arguments_and_their_values() {
+    assert_mentions(
+        &exits(0, &mut cclkit(&["completions", "Bash"])),
+        &["doctor", "--template", "quick standard full", "reduce_scatter"],
+    );
 }
 
 #[test]
