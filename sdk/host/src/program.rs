@@ -23,8 +23,9 @@ pub fn command(title: &str) -> Command {
         command = Command::new(interpreter);
         command.args(script);
     } else {
-        // Unlike its path, this is still the running executable after a rebuild.
-        command = Command::new("/proc/self/exe");
+        // Under valgrind only the path is the program, and after a rebuild only the link.
+        let path = std::env::current_exe().ok().filter(|path| path.exists());
+        command = Command::new(path.unwrap_or("/proc/self/exe".into()));
         command.arg0(title);
     }
     pass_on_failures(&mut command);
