@@ -263,6 +263,6 @@ impl Event<Stream> for IslandEvent {
     }
 
     fn hold(&self, stream: &Stream) -> Result<()> {
-        stream.wait_for(&self.0)
+        stream.wait_event(&self.0)
     }
 }

@@ -130,7 +130,7 @@ pub extern "C" fn cclkit_stream_wait(
     event: Option<&cclkit_event>,
     error: Option<&mut *mut c_char>,
 ) -> cclkit_status {
-    answer(error, || given(stream, "stream")?.0.wait_for(&given(event, "event")?.0))
+    answer(error, || given(stream, "stream")?.0.wait_event(&given(event, "event")?.0))
 }
 
 /// Waits for the event to be reached.

@@ -160,6 +160,6 @@ entries!(
 
     fn stream_wait_event(device: RawDevice<'_>, handle: usize, event: usize) -> Result<()> {
         let (stream, event) = (stream(&open(device)?, handle)?, recorded(event)?);
-        stream.zip(event).map_or(Ok(()), |(stream, event)| stream.wait_for(&event))
+        stream.zip(event).map_or(Ok(()), |(stream, event)| stream.wait_event(&event))
     }
 );

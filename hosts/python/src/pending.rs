@@ -87,7 +87,7 @@ impl Pending {
             match (part, self.rank.upgrade()) {
                 (Part::Enqueued(end), Some(rank)) => {
                     let hold = move || {
-                        rank.comm.check().and_then(|()| rank.stream(Some(stream))?.wait_for(end))
+                        rank.comm.check().and_then(|()| rank.stream(Some(stream))?.wait_event(end))
                     };
                     py.detach(hold).map_err(|error| self.explain(error)).or_raise()?;
                 }

@@ -122,7 +122,7 @@ impl Rank {
             _ if program.actions.is_empty() => program.owners.release(),
             Some(ready) if !may_block => {
                 let stream = self.stream(None)?;
-                stream.wait_for(&ready)?;
+                stream.wait_event(&ready)?;
                 parts.push(Part::Enqueued(self.enqueue(program, None, &stream)?));
             }
             _ => parts.push(self.spawn(program, ready, None)?),
@@ -154,7 +154,7 @@ impl Rank {
         let (debt, shared) = (is_owed.then(|| Debt::new(&self.owed)), Arc::clone(&self.shared));
         let job = move |comm: &Communicator, stream: &Stream| {
             let _debt = debt;
-            ready.iter().try_for_each(|ready| stream.wait_for(ready))?;
+            ready.iter().try_for_each(|ready| stream.wait_event(ready))?;
             finish(comm, &shared, program, ticket, stream)
         };
         let request = match independent {

@@ -116,7 +116,7 @@ fn order(stream: &Stream, earlier: &Mark) -> Result<()> {
     if earlier.stream == *stream || earlier.is_passed() {
         return Ok(());
     }
-    stream.wait_for(&earlier.stream.record()?)
+    stream.wait_event(&earlier.stream.record()?)
 }
 
 impl<T> Drop for Buffer<T> {

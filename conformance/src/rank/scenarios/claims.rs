@@ -71,7 +71,7 @@ impl Scene<'_> {
             self.burden(&from, &to, &rig.stream);
             rig.call(&staged, &rig.world, &rig.stream);
             let event = link.must(rig.stream.record());
-            link.must(if round % 2 == 0 { other.wait_for(&event) } else { event.sync() });
+            link.must(if round % 2 == 0 { other.wait_event(&event) } else { event.sync() });
             link.must(staged.download(&other));
             rig.sync(&other);
             rig.sync(&rig.stream);

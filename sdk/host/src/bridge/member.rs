@@ -108,7 +108,7 @@ impl Member {
     #[inline]
     pub(super) fn enter(&self, orders: &[Order]) -> Result<()> {
         orders.iter().try_for_each(|order| match order {
-            Order::On(stream) => self.stream.wait_for(&stream.record()?),
+            Order::On(stream) => self.stream.wait_event(&stream.record()?),
             Order::Finish(stream) => stream.iter().try_for_each(Stream::sync),
         })
     }
@@ -116,7 +116,7 @@ impl Member {
     #[inline]
     pub(super) fn leave(&self, orders: &[Order]) -> Result<()> {
         orders.iter().try_for_each(|order| match order {
-            Order::On(stream) => stream.wait_for(&self.stream.record()?),
+            Order::On(stream) => stream.wait_event(&self.stream.record()?),
             Order::Finish(_) => self.stream.sync(),
         })
     }

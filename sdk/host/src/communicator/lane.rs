@@ -88,7 +88,7 @@ fn change_stream(last: &mut Option<Mark>, comm: &Communicator, stream: &Stream) 
         // The old stream may hold another lane's transfer by now, which waits for this lane's next.
         let pending = !mark.is_passed() && last.users().has_work_of(health);
         if pending {
-            stream.wait_for(&last.record()?)?;
+            stream.wait_event(&last.record()?)?;
         }
         last.users().leave(health);
     }

@@ -32,7 +32,7 @@ impl SideStreams {
             sides.push_mut(native.device.create_stream()?).users().enter(&native.health);
         }
         let (sides, start) = (&sides[..ways.len()], stream.record()?);
-        sides.iter().try_for_each(|side| side.wait_for(&start))?;
+        sides.iter().try_for_each(|side| side.wait_event(&start))?;
 
         // Failing at once cancels the other ways, which the caller is about to wait for.
         let fail = |error| native.health.fail(error);
@@ -52,7 +52,7 @@ impl SideStreams {
                 others.into_iter().try_for_each(|other| other.join().map_err(panicked)?)
             })?;
         }
-        sides.iter().try_for_each(|side| stream.wait_for(&side.record()?))
+        sides.iter().try_for_each(|side| stream.wait_event(&side.record()?))
     }
 
     pub(super) fn take(&mut self) -> Vec<Stream> {

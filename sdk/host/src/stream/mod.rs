@@ -98,7 +98,7 @@ impl Stream {
 
     /// Holds back later work on this stream until `event` is reached. On an adaptor with no
     /// events, or across devices, the caller waits instead.
-    pub fn wait_for(&self, event: &Event) -> Result<()> {
+    pub fn wait_event(&self, event: &Event) -> Result<()> {
         let source = &event.mark.stream;
         match &event.handle {
             _ if source == self || event.mark.is_passed() => Ok(()),
