@@ -22,7 +22,7 @@ def line(row: Row) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/compare", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
-    parser.add_argument("--repeats", type=int, default=5, help="turns that each contender gets")
+    parser.add_argument("--repeats", type=int, default=3, help="turns that each contender gets")
     parser.add_argument("--plot", type=Path, help="write all_reduce's plot to this SVG file")
     for name in "--built", "--mpis", "--torch":
         parser.add_argument(name, type=Path, required=name != "--torch", help=argparse.SUPPRESS)
