@@ -55,6 +55,8 @@ typedef struct cclkit_unique_id {
 
 /**
  * How a communicator behaves. A field of zero leaves it to the variable, or the default.
+ *
+ * It grows at its end, so start from zeros. A library refuses a field that is set and newer than it.
  */
 typedef struct cclkit_config {
   /**
@@ -84,7 +86,7 @@ typedef struct cclkit_config {
 } cclkit_config;
 
 /**
- * One send or receive of a batch.
+ * One send or receive of a batch. It is passed in arrays, so it never grows.
  */
 typedef struct cclkit_message {
   /**
