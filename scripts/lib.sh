@@ -20,13 +20,6 @@ fail() {
     exit 1
 }
 
-# Ends a part that has nothing to check. It is neither passed nor failed.
-skipped=77
-skip() {
-    echo "skipped: $*" >&2
-    exit $skipped
-}
-
 # The names of the adaptors in adaptors/.
 adaptors() {
     printf '%s\n' adaptors/*/Cargo.toml | cut -d/ -f2 | grep -vx stand-ins
@@ -36,11 +29,6 @@ adaptors() {
 build_products() {
     # shellcheck disable=SC2046
     build -p cclkit-cli -p cclkit-c -p cclkit-nccl-abi -p cclkit-paddle $(adaptors | sed 's/^/-p cclkit-/')
-}
-
-# The last release's tag or commit, or nothing.
-last_release() {
-    sed 's/#.*//' promises/release | tr -d '[:space:]'
 }
 
 # Installs those of the named Debian packages that are missing.
@@ -75,10 +63,9 @@ python_env() {
     echo "$folder"
 }
 
-# Runs the named scripts of a folder, or all of them, and fails if any did. If some were skipped and
-# the rest passed, its status is $skipped.
+# Runs the named scripts of a folder, or all of them, and fails if any did.
 run_parts() {
-    local folder=$1 part started failed=() not_run=() known=()
+    local folder=$1 part started failed=() known=()
     shift
     for part in "$folder"/*; do known+=("${part##*/}"); done
     if [[ ${1:-} == --list || ${1:-} == --help ]]; then
@@ -92,9 +79,8 @@ run_parts() {
     for part in "$@"; do
         echo "== $part"
         started=$SECONDS
-        bash "$folder/$part" || if (($? == skipped)); then not_run+=("$part"); else failed+=("$part"); fi
+        bash "$folder/$part" || failed+=("$part")
         echo "== $part took $((SECONDS - started)) s"
     done
     ((${#failed[@]} == 0)) || fail "failed: ${failed[*]}"
-    ((${#not_run[@]} == 0)) || skip "${not_run[*]}; no part failed"
 }

@@ -72,13 +72,6 @@ fn layout() -> String {
     exits(0, &mut Command::new(folder.path().join("layout")))
 }
 
-pub(crate) fn refresh() {
-    for (header, copy) in current().into_iter().zip(frozen()) {
-        fs::copy(header, copy).unwrap();
-    }
-    fs::write(pin("layout.txt"), layout()).unwrap();
-}
-
 #[test]
 fn the_headers_keep_every_constant_type_function_and_field() {
     let (promised, kept) = (declarations(&frozen()), declarations(&current()));

@@ -60,32 +60,6 @@ fn shape(value: &Value) -> BTreeMap<String, BTreeSet<&'static str>> {
     found
 }
 
-/// Keeps one item of each shape in a list, and no path of the machine.
-fn abridge(value: &mut Value) {
-    match value {
-        Value::String(text) if text.split_whitespace().any(|word| word.starts_with('/')) => {
-            *text = "(text with a path)".into();
-        }
-        Value::Array(items) => {
-            let mut seen = BTreeSet::new();
-            items.retain(|item| seen.insert(shape(item)));
-            items.iter_mut().for_each(abridge);
-        }
-        Value::Object(map) => map.values_mut().for_each(abridge),
-        _ => {}
-    }
-}
-
-pub(crate) fn refresh() {
-    let record = "record --adaptor shm --level quick --ranks 2 --seed 3 --out";
-    exits(0, beside(&frozen_plugin(&[]), record).arg(stored(RECORDING)));
-    for (name, status, arguments) in REPORTS {
-        let mut value = report(status, arguments);
-        abridge(&mut value);
-        fs::write(stored(name), format!("{value:#}\n")).unwrap();
-    }
-}
-
 #[test]
 fn every_report_keeps_its_format_number_its_keys_and_their_types() {
     for (name, status, arguments) in REPORTS {

@@ -11,7 +11,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-const MEND: &str = "mend the change; or, only until the release, run scripts/promises --refresh";
+const MEND: &str = "a release has promised this, so mend the change";
 
 fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
@@ -34,14 +34,6 @@ fn beside(plugin: &TempDir, arguments: &str) -> Command {
     let mut command = common::cclkit(&Vec::from_iter(arguments.split_whitespace()));
     command.current_dir(plugin).env("CCLKIT_PLUGIN_PATH", plugin.path());
     command
-}
-
-#[test]
-#[ignore = "scripts/promises --refresh runs it"]
-fn refresh() {
-    assert!(std::env::var_os("REFRESH_PINS").is_some(), "run scripts/promises --refresh");
-    abi::refresh();
-    formats::refresh();
 }
 
 #[test]
