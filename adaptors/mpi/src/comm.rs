@@ -79,7 +79,8 @@ pub(crate) fn pieces(count: usize, step: usize) -> impl Iterator<Item = Range<us
 
 impl Comm {
     pub(crate) fn join(mpi: &'static Mpi, init: &Init<'_>) -> Result<Self> {
-        let work = mpi.begin()?;
+        // Only a check: MPI must go on being polled while the ranks meet.
+        drop(mpi.begin()?);
         let own = Member {
             process: mpi.rank,
             processes: mpi.size,
@@ -98,7 +99,7 @@ impl Comm {
 
         let &Constants { MPI_COMM_WORLD: world, MPI_ERRORS_RETURN: errors_return, .. } =
             mpi.constants();
-        let (mut everyone, mut group, mut raw) = (0, 0, 0);
+        let (work, mut everyone, mut group, mut raw) = (mpi.begin()?, 0, 0, 0);
         // SAFETY: the processes are distinct members of the world, and each handle is MPI's.
         unsafe {
             call!(work, MPI_Comm_group(world, &mut everyone))?;
