@@ -18,18 +18,21 @@ PRIMITIVES = {
     "c_void": "void",
     "i32": "int32_t",
     "u8": "uint8_t",
+    "u16": "uint16_t",
     "u32": "uint32_t",
     "u64": "uint64_t",
     "usize": "size_t",
 }
 # `fn name(..) -> T`, or bindgen's field `name: unsafe extern "C" fn(..) -> T`.
 FUNCTION = re.compile(
-    r'(?:\bfn (\w+)|(\w+):\s*unsafe extern "C" fn)\(([^()]*)\)\s*->\s*([^;,{]+?)\s*[;,{]'
+    r'(?:\bfn (\w+)|(\w+):\s*unsafe extern "C" fn)\(([^()]*)\)\s*(?:->\s*([^;,{]+?)\s*)?[;,{]'
 )
+# One of bindgen's layout tests, by which the Rust compiler holds a struct to these numbers.
+LAYOUT = re.compile(r'\["(?:Size of|Offset of field:) (\w+)(?:::(\w+))?"\][^;]*?- (\d+)usize')
 
 
 def cpp(rust: str) -> str:
-    rust = re.sub(r"<.*>|(::)?std::ffi::", "", rust).strip()
+    rust = re.sub(r"<.*>|(::)?std::(ffi|os::raw)::", "", rust).strip()
     if pointer := re.fullmatch(r"\*(const|mut) (.+)", rust):
         return cpp(pointer[2]) + (" const*" if pointer[1] == "const" else "*")
     if array := re.fullmatch(r"\[(.+); (\d+)(usize)?\]", rust):
@@ -43,6 +46,15 @@ def members(text: str) -> list[tuple[str, str]]:
     return [(part[1], cpp(part[2])) for part in parts if part]
 
 
+def c_type(name: str, source: str) -> str:
+    # bindgen names a type that has no name in C after the struct that holds it.
+    holder, is_unnamed, _ = name.partition("__bindgen")
+    if is_unnamed and (field := re.search(rf"pub ([a-z]\w*): {name},", source)):
+        return f"decltype({holder}::{field[1]})"
+    # A function may have the same name as a struct.
+    return f"struct {name}" if f"pub type {name}_t = {name};" in source else name
+
+
 def assertions(source: str, prefix: str, open_ended: list[str]) -> Iterator[tuple[str, str]]:
     """Each declared name, with the C++ that compiles only if the headers agree."""
     source = re.sub(r"//.*", "", source)
@@ -53,14 +65,21 @@ def assertions(source: str, prefix: str, open_ended: list[str]) -> Iterator[tupl
             types = ", ".join(kind for _, kind in members(arguments))
             yield (
                 name,
-                f"auto check = static_cast<{cpp(result)} (*)({types})>(&{name});",
+                f"auto check = static_cast<{cpp(result or 'c_void')} (*)({types})>(&{name});",
             )
     for name, kind in re.findall(r"\btype (\w+) = ([^;]+);", source):
-        ours = cpp(kind)
+        ours = c_type(cpp(kind), source)
         same_kind = f"std::is_pointer_v<{name}> == std::is_pointer_v<{ours}>"
         yield name, f"static_assert(sizeof({name}) == sizeof({ours}) && {same_kind});"
-    for name, value in re.findall(r"\bconst (\w+): \w+ = ([0-9a-fx_]+);", source):
+    for name, value in re.findall(r"\bconst (\w+): \w+ = (-?[0-9a-fx_]+);", source):
         yield name, f"static_assert({name} == {value.replace('_', '')});"
+    if layouts := LAYOUT.findall(source):
+        for name, field, number in layouts:
+            kind = c_type(name, source)
+            if "__bindgen" not in kind + field:
+                measure = f"offsetof({kind}, {field.rstrip('_')})" if field else f"sizeof({kind})"
+                yield name, f"static_assert({measure} == {number});"
+        return
     for name, body in re.findall(r"\bstruct (\w+) \{([^{}]*)\}", source):
         if "fn" in body:
             continue

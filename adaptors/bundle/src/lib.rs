@@ -13,6 +13,7 @@ use cclkit_mpi as _;
 use cclkit_nccl as _;
 use cclkit_shm as _;
 use cclkit_sim as _;
+use cclkit_ucc as _;
 
 inventory::submit!(Source::Bundled(|| cclkit_profile::bundled("oneccl")));
 inventory::submit!(Source::Bundled(|| cclkit_profile::bundled("rccl")));

@@ -97,7 +97,7 @@ impl Adaptor for Mixed {
         if !link.capabilities().has(Feature::HostMemory) {
             let text =
                 format!("{:?} cannot be the link: it takes no host memory", settings.link.name());
-            return Err(Error::unsupported(text).with_help("use link=shm or link=mpi"));
+            return Err(Error::unsupported(text).with_help("use link=shm, link=ucc or link=mpi"));
         }
         let (entry, adaptor) = settings.island_of(job_rank);
         tracing::info!(job_rank, adaptor = adaptor.name(), "mixed has {}", settings.describe());

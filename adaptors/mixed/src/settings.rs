@@ -22,8 +22,7 @@ impl Settings {
             read_islands(text).map_err(|error| error.context(format!("option islands={text}")))?;
         let link = match given("link") {
             Some(text) => find(text).map_err(|error| error.context(format!("option link={text}"))),
-            None if Launch::detect()?.is_some_and(|launch| launch.spans_hosts()) => find("mpi"),
-            None => find("shm"),
+            None => default_link(),
         }?;
         let settings = Self { islands, link, options: options.clone() };
         settings.check_keys().map(|()| settings)
@@ -84,6 +83,29 @@ impl Settings {
             .with_help("mixed takes islands, link, and its adaptors' options as KEY or NAME.KEY")),
         }
     }
+}
+
+fn default_link() -> Result<Adaptor> {
+    let Some(launch) = Launch::detect()?.filter(Launch::spans_hosts) else { return find("shm") };
+    let installed = |name| find(name).and_then(|adaptor| adaptor.probe().map(|_| adaptor));
+    let mpi = launch.serves_mpi().then(|| installed("mpi"));
+    if let Some(Ok(mpi)) = mpi {
+        return Ok(mpi);
+    }
+    installed("ucc").map_err(|error| {
+        let (needs, otherwise) = match mpi {
+            Some(Err(cause)) => (
+                format!("MPI or UCC as its link: {}\n  and for UCC", cause.message()),
+                "install the launcher's MPI, or set CCLKIT_MPI_LIBRARY to its path",
+            ),
+            _ => (
+                format!("UCC as its link under {}", launch.launcher()),
+                "install MPI and start the job with mpirun",
+            ),
+        };
+        let help = format!("{}; or else {otherwise}", error.help().unwrap_or("install UCC"));
+        error.context(format!("the job spans hosts, so mixed needs {needs}")).with_help(help)
+    })
 }
 
 fn is_shared_with(adaptor: &Adaptor, key: &str) -> bool {
