@@ -6,6 +6,7 @@
 mod communicator;
 mod device;
 mod error;
+mod gloo;
 mod hook;
 mod interrupt;
 mod pending;

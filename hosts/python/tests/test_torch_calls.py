@@ -11,7 +11,7 @@ from jobs import run_group
 
 
 @pytest.mark.parametrize("size", [2, 3, 4])
-@pytest.mark.parametrize("adaptor", ["shm", "sim"])
+@pytest.mark.parametrize("adaptor", ["shm", "sim", "gloo"])
 def test_every_call_gives_the_exact_value(adaptor, size):
     run_group(calls.run_all, size, adaptor)
 

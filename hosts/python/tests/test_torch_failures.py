@@ -13,7 +13,7 @@ from jobs import Job, in_group, run, run_group
 from torch.distributed import ReduceOp
 from torch.nn.parallel import DistributedDataParallel
 
-on_each_adaptor = pytest.mark.parametrize("adaptor", ["shm", "sim"])
+on_each_adaptor = pytest.mark.parametrize("adaptor", ["shm", "sim", "gloo"])
 SHORT = timedelta(seconds=1)
 
 

@@ -44,7 +44,7 @@ class Plan:
             engine, shared = self._join(served, name)
             prefix = f"cclkit/{hashlib.sha256(shared.id).hexdigest()[:16]}"
             engines[served] = engine, dist.PrefixStore(prefix, self.store)
-            # shm ends at the machine; beyond it, CPU tensors pass through the accelerator.
+            # Across machines, the accelerator's adaptor serves CPU tensors too.
             if shared.spans_machines:
                 break
         return engines
@@ -69,6 +69,10 @@ class Plan:
         store = dist.PrefixStore(f"cclkit/{served}", self.store)
         shared = _native.SharedId(store, _host_of(store), self.rank, size, seconds)
         with _answering_latecomers(shared):
+            # shm ends at the machine, and the user has named no adaptor.
+            if served == "cpu" and shared.spans_machines:
+                adaptor, options = "gloo", []
+                device = self._open(adaptor, options)
             comm = _native.join(device, shared.id, self.rank, size, self._title(), seconds, options)
         return Engine(comm, _vendors.find(adaptor)), shared
 
