@@ -1,18 +1,26 @@
 //! The trait's methods: each checks its call, and hands it to the machine.
 
+use std::cell::Cell;
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use cclkit_adaptor::{
-    Adaptor, AllToAllV, Call, Capabilities, Collective, Error, Event, Feature, Init, Memcpy, Open,
-    Progress, ReduceLocal, Result, Scale, Transfer,
+    Adaptor, AllToAllV, Call, Capabilities, Collective, Error, Event, Feature, Graph, Init, Memcpy,
+    Open, Progress, ReduceLocal, Result, Scale, Transfer,
 };
-use cclkit_sim_machine::{Delays, Device, Id, Join, Sharing, Stream, Work};
+use cclkit_sim_machine::{CaptureMode, Delays, Device, Id, Join, Sharing, Stream, Work};
 
 use crate::connections::{Comm, Connection};
 use crate::rules::Rules;
-use crate::settings::{DEVICES, KEYS, Settings};
+use crate::settings::{DEVICES, KEYS, Settings, check_index};
+
+thread_local!(static CURRENT_DEVICE: Cell<Option<usize>> = const { Cell::new(None) });
+
+/// Makes a call's work: once, or for each launch of a graph.
+trait Maker: Fn() -> Result<Work> + Send + Sync + 'static {}
+
+impl<T: Fn() -> Result<Work> + Send + Sync + 'static> Maker for T {}
 
 /// One opening of a simulated device.
 pub(crate) struct Sim {
@@ -44,16 +52,16 @@ impl Sim {
         }
     }
 
-    fn submit(&self, work: Work, stream: &Stream) -> Result<()> {
+    fn submit(&self, work: impl Maker, stream: &Stream) -> Result<()> {
         self.check_own("stream", stream.device())?;
-        stream.submit(work)
+        stream.enqueue(work)
     }
 
     /// Queues a call on a communicator, which may have to be the only one on the device.
     fn call(
         &self,
         comm: &Comm,
-        work: Work,
+        work: impl Maker,
         needed: Vec<Connection>,
         stream: &Stream,
     ) -> Result<()> {
@@ -72,17 +80,23 @@ impl Sim {
     fn free_call(
         &self,
         comm: &Comm,
-        work: Work,
+        work: impl Maker,
         needed: Vec<Connection>,
         stream: &Stream,
     ) -> Result<()> {
         self.check_own("communicator", comm.device().index())?;
         comm.status()?;
-        self.submit(work.after(self.latency), stream)?;
+        if self.has(Feature::Capture) {
+            comm.serialise_around_graphs();
+        } else if stream.is_capturing() {
+            self.rules.feature(Feature::Capture)?;
+        }
+        let latency = self.latency;
+        self.submit(move || Ok(work()?.after(latency)), stream)?;
         let connects = self.has(Feature::BlocksOnlyOnFirstUse)
             && !self.has(Feature::NeverBlocks)
             && comm.connect(needed);
-        if self.blocking || connects { stream.wait() } else { Ok(()) }
+        if (self.blocking || connects) && !stream.is_capturing() { stream.wait() } else { Ok(()) }
     }
 
     fn transfer(&self, comm: &Comm, call: Transfer, stream: &Stream) -> Result<()> {
@@ -91,10 +105,13 @@ impl Sim {
     }
 
     fn transfers(&self, comm: &Comm, calls: &[Transfer], stream: &Stream) -> Result<()> {
-        let queue =
-            if self.has(Feature::IndependentTransfers) { Self::free_call } else { Self::call };
         let needed = calls.iter().map(|call| Connection::Peer(call.peer, call.direction)).collect();
-        queue(self, comm, comm.transfers(calls)?, needed, stream)
+        let (end, calls) = (comm.end(), calls.to_vec());
+        let work = move || end.transfers(&calls);
+        if self.has(Feature::IndependentTransfers) {
+            return self.free_call(comm, work, needed, stream);
+        }
+        self.call(comm, work, needed, stream)
     }
 
     /// Fails on every rank if two are on one device, and either does not allow it.
@@ -114,7 +131,8 @@ macro_rules! collectives {
         unsafe fn $method(&self, comm: &Comm, call: Collective, stream: &Stream) -> Result<()> {
             self.rules.collective(&call)?;
             let needed = Connection::Collective(call.call, call.block_bytes().checked_ilog2());
-            self.call(comm, comm.collective(call)?, vec![needed], stream)
+            let end = comm.end();
+            self.call(comm, move || end.collective(call), vec![needed], stream)
         }
     )+};
 }
@@ -153,6 +171,14 @@ impl Adaptor for Sim {
         Ok(Some(DEVICES))
     }
 
+    fn current_device() -> Result<Option<usize>> {
+        Ok(CURRENT_DEVICE.get())
+    }
+
+    fn select_device(index: usize) -> Result<()> {
+        check_index(index).map(|()| CURRENT_DEVICE.set(Some(index)))
+    }
+
     fn device_name(&self) -> Option<String> {
         Some("simulated accelerator".to_owned())
     }
@@ -166,18 +192,21 @@ impl Adaptor for Sim {
     }
 
     unsafe fn copy(&self, copy: Memcpy, stream: &Stream) -> Result<()> {
+        let device = self.device.clone();
         // SAFETY: the caller keeps host memory valid until the stream has passed the copy.
-        self.submit(unsafe { self.device.copy(copy) }?, stream)
+        self.submit(move || unsafe { device.copy(copy) }, stream)
     }
 
     unsafe fn scale(&self, call: Scale, stream: &Stream) -> Result<()> {
         self.rules.scale(&call)?;
-        self.submit(self.device.scale(call)?, stream)
+        let device = self.device.clone();
+        self.submit(move || device.scale(call), stream)
     }
 
     unsafe fn reduce_local(&self, call: ReduceLocal, stream: &Stream) -> Result<()> {
         self.rules.reduce_local(&call)?;
-        self.submit(self.device.reduce_local(call)?, stream)
+        let device = self.device.clone();
+        self.submit(move || device.reduce_local(call), stream)
     }
 
     fn create_stream(&self) -> Result<Stream> {
@@ -232,7 +261,7 @@ impl Adaptor for Sim {
     unsafe fn all_to_all_v(&self, comm: &Comm, call: AllToAllV<'_>, stream: &Stream) -> Result<()> {
         self.rules.all_to_all_v(&call)?;
         let needed = vec![Connection::Collective(Call::AllToAllV, None)];
-        self.call(comm, comm.all_to_all_v(call)?, needed, stream)
+        self.call(comm, comm.all_to_all_v_maker(call), needed, stream)
     }
 
     unsafe fn send(&self, comm: &Comm, call: Transfer, stream: &Stream) -> Result<()> {
@@ -250,7 +279,8 @@ impl Adaptor for Sim {
 
     fn barrier(&self, comm: &Comm, stream: &Stream) -> Result<()> {
         self.rules.barrier()?;
-        self.call(comm, comm.barrier(), vec![Connection::Collective(Call::Barrier, None)], stream)
+        let (end, needed) = (comm.end(), vec![Connection::Collective(Call::Barrier, None)]);
+        self.call(comm, move || Ok(end.barrier()), needed, stream)
     }
 
     fn abort(&self, comm: &Comm) -> Result<()> {
@@ -259,6 +289,47 @@ impl Adaptor for Sim {
 
     fn async_error(&self, comm: &Comm) -> Result<()> {
         self.rules.feature(Feature::AsyncError).and_then(|()| comm.status())
+    }
+
+    fn is_capturing(&self, stream: &Stream) -> Result<bool> {
+        let declared = self.rules.feature(Feature::Capture);
+        declared.or_else(|_| self.rules.feature(Feature::CaptureStatus))?;
+        Ok(stream.is_capturing())
+    }
+
+    fn begin_capture(&self, stream: &Stream) -> Result<()> {
+        self.rules.feature(Feature::Capture)?;
+        stream.begin_capture(CaptureMode::ThreadLocal)
+    }
+
+    fn end_capture(&self, stream: &Stream) -> Result<Box<dyn Graph<Stream>>> {
+        Ok(Box::new(SimGraph(stream.end_capture()?)))
+    }
+
+    fn retain_in_graph(&self, stream: &Stream, owner: Box<dyn Send>) -> Result<()> {
+        stream.retained().map(|retained| retained.lock().push(owner))
+    }
+
+    unsafe fn register_buffer(
+        &self,
+        comm: &Comm,
+        start: *mut c_void,
+        bytes: usize,
+    ) -> Result<usize> {
+        self.rules.feature(Feature::Registration)?;
+        Ok(comm.register(self.device.span(start, bytes)?))
+    }
+
+    unsafe fn deregister_buffer(&self, comm: &Comm, handle: usize) -> Result<()> {
+        comm.deregister(handle)
+    }
+}
+
+struct SimGraph(cclkit_sim_machine::Graph);
+
+impl Graph<Stream> for SimGraph {
+    unsafe fn launch(&self, stream: &Stream) -> Result<()> {
+        self.0.launch(stream)
     }
 }
 
@@ -271,7 +342,7 @@ impl Event<Stream> for SimEvent {
 
     fn hold(&self, stream: &Stream) -> Result<()> {
         stream.hold(&self.0);
-        Ok(())
+        stream.check_capture()
     }
 }
 

@@ -63,6 +63,9 @@ const METHODS: &[Ability] = &[
     Ability::Feature(Feature::AdoptStream),
     Ability::Feature(Feature::Abort),
     Ability::Feature(Feature::AsyncError),
+    Ability::Feature(Feature::CaptureStatus),
+    Ability::Feature(Feature::Capture),
+    Ability::Feature(Feature::Registration),
 ];
 
 /// `all` stops short of the last two: one is weaker than `never_blocks`, and the other would make
@@ -101,10 +104,7 @@ pub(crate) struct Settings {
 impl Settings {
     pub(crate) fn read(request: &Open) -> Result<Self> {
         let (options, index) = (&request.options, request.index);
-        if index >= DEVICES {
-            return Err(Error::invalid_argument(format!("there is no device {index}"))
-                .with_help(format!("sim has devices 0 to {}", DEVICES - 1)));
-        }
+        check_index(index)?;
         let rank = request.job_rank.unwrap_or(index);
         // Both are read, so that a wrong option fails on every rank.
         let even = Reader { options, is_odd: false }.capabilities()?;
@@ -129,6 +129,14 @@ impl Settings {
         let devices = options.value("devices")?.map_or(DEVICES, NonZeroUsize::get);
         Ok(Self { device: index % devices, capabilities, blocking, delays, latency })
     }
+}
+
+pub(crate) fn check_index(index: usize) -> Result<()> {
+    if index >= DEVICES {
+        return Err(Error::invalid_argument(format!("there is no device {index}"))
+            .with_help(format!("sim has devices 0 to {}", DEVICES - 1)));
+    }
+    Ok(())
 }
 
 fn read_switch(text: &str) -> Result<bool> {

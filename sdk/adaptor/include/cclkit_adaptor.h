@@ -225,6 +225,23 @@
  */
 #define CCLKIT_FEATURE_FLUSHES_SUBNORMALS 14
 
+/**
+ * Since 1.1. `capture_status` is filled, so the host can refuse a call on a stream that is being
+ * captured.
+ */
+#define CCLKIT_FEATURE_CAPTURE_STATUS 15
+
+/**
+ * Since 1.1. Calls can be captured in a graph. The slots from `capture_status` to `destroy_graph`
+ * are filled.
+ */
+#define CCLKIT_FEATURE_CAPTURE 16
+
+/**
+ * Since 1.1. `register_buffer` and `deregister_buffer` are filled.
+ */
+#define CCLKIT_FEATURE_REGISTRATION 17
+
 #define CCLKIT_LOG_OFF 0
 
 #define CCLKIT_LOG_ERROR 1
@@ -535,6 +552,71 @@ typedef struct cclkit_all_to_all_v {
 typedef cclkit_status (*cclkit_comm_slot)(void *device, void *comm, struct cclkit_error *error);
 
 /**
+ * The argument of `current_device`, which fills it in, and of `select_device`.
+ */
+typedef struct cclkit_current_device {
+  size_t size;
+  /**
+   * `CCLKIT_UNKNOWN` if the thread has selected no device.
+   */
+  uint32_t index;
+} cclkit_current_device;
+
+typedef cclkit_status (*cclkit_current_device_slot)(struct cclkit_current_device *current,
+                                                    struct cclkit_error *error);
+
+/**
+ * The argument of the slots that capture and launch a graph.
+ */
+typedef struct cclkit_capture {
+  size_t size;
+  /**
+   * `end_capture` sets it, and `launch_graph` and `destroy_graph` read it.
+   */
+  void *graph;
+  /**
+   * `capture_status` sets it to 1 if the stream is being captured.
+   */
+  uint32_t is_capturing;
+} cclkit_capture;
+
+typedef cclkit_status (*cclkit_capture_slot)(void *device,
+                                             void *stream,
+                                             struct cclkit_capture *capture,
+                                             struct cclkit_error *error);
+
+/**
+ * The argument of `retain_in_graph`.
+ */
+typedef struct cclkit_retain {
+  size_t size;
+  /**
+   * The plugin calls it exactly once, from any thread, also if the slot fails. It does not block,
+   * and makes no call to the plugin on that thread.
+   */
+  void (*release)(void *context);
+  void *context;
+} cclkit_retain;
+
+/**
+ * The argument of `register_buffer` and `deregister_buffer`: a range that is not empty.
+ */
+typedef struct cclkit_registration {
+  size_t size;
+  void *start;
+  size_t bytes;
+  /**
+   * `register_buffer` may set it, and `deregister_buffer` gets it back.
+   */
+  size_t handle;
+} cclkit_registration;
+
+typedef cclkit_status (*cclkit_registration_slot)(void *device,
+                                                  void *comm,
+                                                  struct cclkit_registration *registration,
+                                                  struct cclkit_error *error);
+
+/**
  * One adaptor. Devices, streams, events and communicators are the plugin's own pointers.
  *
  * The ten slots from `open` to `recv` are required. The host calls an optional slot only where
@@ -640,6 +722,33 @@ typedef struct cclkit_adaptor {
   cclkit_status (*barrier)(void *device, void *comm, void *stream, struct cclkit_error *error);
   cclkit_comm_slot abort;
   cclkit_comm_slot async_error;
+  /**
+   * Since 1.1, as are all that follow. These two need no declaration, and may be null.
+   */
+  cclkit_current_device_slot current_device;
+  cclkit_current_device_slot select_device;
+  /**
+   * The trait's `is_capturing`.
+   */
+  cclkit_capture_slot capture_status;
+  cclkit_capture_slot begin_capture;
+  cclkit_capture_slot end_capture;
+  cclkit_capture_slot launch_graph;
+  /**
+   * The graph's launches may be unfinished.
+   */
+  cclkit_status (*destroy_graph)(void *device,
+                                 const struct cclkit_capture *capture,
+                                 struct cclkit_error *error);
+  /**
+   * It may be null. A program must then destroy its graphs before their communicators.
+   */
+  cclkit_status (*retain_in_graph)(void *device,
+                                   void *stream,
+                                   const struct cclkit_retain *retain,
+                                   struct cclkit_error *error);
+  cclkit_registration_slot register_buffer;
+  cclkit_registration_slot deregister_buffer;
 } cclkit_adaptor;
 
 /**

@@ -28,6 +28,16 @@ pub trait Event<Stream>: Send + Sync {
     fn hold(&self, stream: &Stream) -> Result<()>;
 }
 
+/// Captured work, from [`Adaptor::end_capture`]. `Drop` releases it, maybe before its launches have
+/// finished.
+pub trait Graph<Stream>: Send + Sync {
+    /// Puts the captured work on `stream`, which need not be the one that was captured.
+    ///
+    /// # Safety
+    /// As the [trait](Adaptor#safety-of-calls) says, for each captured call.
+    unsafe fn launch(&self, stream: &Stream) -> Result<()>;
+}
+
 /// Declares optional methods that take a communicator, a call and a stream.
 macro_rules! optional_calls {
     ($($(#[$doc:meta])* $method:ident($arguments:ty);)+) => {$(
@@ -62,6 +72,14 @@ macro_rules! optional_calls {
 /// The host drops streams, events and communicators before their device. It drops a stream or
 /// communicator, or frees memory, only once the work that uses it has finished; after a failure
 /// it leaks what it cannot be sure of.
+///
+/// # Graph capture
+/// With [`Feature::Capture`](crate::Feature::Capture), a call or a copy on the device that is made on
+/// a stream that is being captured is recorded, and runs at each launch of the graph. It may still
+/// wait for its peers in order to connect. `init` may come during a capture, and other threads may
+/// ask about earlier events; neither may break it. The host does not see a framework's launches, so
+/// the adaptor keeps the launches and the other calls of one communicator in the order in which they
+/// were made, on whichever streams they are, as NCCL does.
 ///
 /// # Safety of calls
 /// The caller of an `unsafe` method has checked the arguments, passes only what the capabilities
@@ -156,6 +174,18 @@ pub trait Adaptor: Sized + Send + Sync + 'static {
         Ok(RankEnvironment::default())
     }
 
+    /// The device that the calling thread has selected in the vendor's runtime, as `cudaGetDevice`
+    /// gives it. `None` if it has selected none, or if the runtime has no such notion.
+    fn current_device() -> Result<Option<usize>> {
+        Ok(None)
+    }
+
+    /// Selects the calling thread's device, as `cudaSetDevice` does. The suite uses it to check that
+    /// no other method changes the selection.
+    fn select_device(index: usize) -> Result<()> {
+        Err(Error::unsupported("the adaptor has no current device"))
+    }
+
     /// The device's model, for reports.
     fn device_name(&self) -> Option<String> {
         None
@@ -236,6 +266,57 @@ pub trait Adaptor: Sized + Send + Sync + 'static {
     /// The error that the communicator has met in the background, if any. It must not block.
     fn async_error(&self, comm: &Self::Comm) -> Result<()> {
         Err(missing("async_error"))
+    }
+
+    /// Whether `stream` is being captured. The host asks before every call, so it must be quick.
+    fn is_capturing(&self, stream: &Self::Stream) -> Result<bool> {
+        Err(missing("is_capturing"))
+    }
+
+    /// Starts to capture `stream`. The suite uses it; frameworks ask the runtime themselves.
+    fn begin_capture(&self, stream: &Self::Stream) -> Result<()> {
+        Err(missing("begin_capture"))
+    }
+
+    /// Ends the capture that this thread has begun, and returns a graph that is ready to launch.
+    fn end_capture(&self, stream: &Self::Stream) -> Result<Box<dyn Graph<Self::Stream>>> {
+        Err(missing("end_capture"))
+    }
+
+    /// Keeps `owner` until the graph into which `stream` is being captured has been destroyed and
+    /// its launches have finished, as a CUDA user object does. It holds the communicator and the
+    /// host's scratch memory, and any thread may drop it.
+    ///
+    /// By default it is dropped at once. A program must then destroy its graphs before their
+    /// communicators.
+    fn retain_in_graph(&self, stream: &Self::Stream, owner: Box<dyn Send>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Prepares a range of device memory for the communicator's calls, and returns any number that
+    /// names the registration. It is a local hint: it waits for no peer, and changes no result.
+    ///
+    /// Ranges may overlap or repeat. It may come from any thread at any time, also during a call.
+    /// Dropping the communicator ends the registrations that are left.
+    ///
+    /// # Safety
+    /// The range is not empty, and stays allocated while it is registered.
+    unsafe fn register_buffer(
+        &self,
+        comm: &Self::Comm,
+        start: *mut c_void,
+        bytes: usize,
+    ) -> Result<usize> {
+        Err(missing("register_buffer"))
+    }
+
+    /// Ends one registration. The memory may then be freed, and its address used again.
+    ///
+    /// # Safety
+    /// `handle` came from [`register_buffer`](Self::register_buffer) on `comm`, and this is its last
+    /// use.
+    unsafe fn deregister_buffer(&self, comm: &Self::Comm, handle: usize) -> Result<()> {
+        Err(missing("deregister_buffer"))
     }
 }
 

@@ -45,6 +45,13 @@ named_enum! {
         SaturatesFloats = (CCLKIT_FEATURE_SATURATES_FLOATS, "saturates_floats"),
         /// Unlike in IEEE 754, a reduction may take a subnormal number for zero.
         FlushesSubnormals = (CCLKIT_FEATURE_FLUSHES_SUBNORMALS, "flushes_subnormals"),
+        /// `is_capturing` is implemented, so the host can refuse a call that would break a capture.
+        CaptureStatus = (CCLKIT_FEATURE_CAPTURE_STATUS, "capture_status"),
+        /// Calls can be [captured in a graph](crate::Adaptor#graph-capture): `is_capturing`,
+        /// `begin_capture` and `end_capture` are implemented.
+        Capture = (CCLKIT_FEATURE_CAPTURE, "capture"),
+        /// `register_buffer` and `deregister_buffer` are implemented.
+        Registration = (CCLKIT_FEATURE_REGISTRATION, "registration"),
     }
 }
 
@@ -265,6 +272,12 @@ impl Capabilities {
         self.0.features >> feature.code() & 1 == 1
     }
 
+    /// Whether the adaptor can tell that a stream is being captured.
+    #[inline]
+    pub fn detects_capture(&self) -> bool {
+        self.has(Feature::CaptureStatus) || self.has(Feature::Capture)
+    }
+
     /// The name that frameworks give the device, if the adaptor gives one.
     pub fn device_type(&self) -> Option<String> {
         let bytes: Vec<u8> = self
@@ -419,6 +432,9 @@ impl Capabilities {
             self.has(Feature::AdoptStream) => adopt_stream stream_handle,
             self.has(Feature::Abort) => abort,
             self.has(Feature::AsyncError) => async_error,
+            self.detects_capture() => capture_status,
+            self.has(Feature::Capture) => begin_capture end_capture launch_graph destroy_graph,
+            self.has(Feature::Registration) => register_buffer deregister_buffer,
             self.has_call(Call::Batch) => batch,
             self.has_call(Call::AllToAllV) => all_to_all_v,
             self.has_call(Call::Barrier) => barrier

@@ -26,7 +26,7 @@ mod setup;
 mod thread;
 pub mod tracing;
 
-pub use adaptor::{Adaptor, Event, Progress};
+pub use adaptor::{Adaptor, Event, Graph, Progress};
 pub use call::{
     AllToAllV, Call, Collective, CopyKind, Direction, Memcpy, ReduceLocal, Scale, Transfer,
 };

@@ -32,7 +32,7 @@ pub use cclkit_rendezvous::MAX_WORLD_SIZE;
 pub use cclkit_rendezvous::{Launch, UniqueId};
 #[doc(hidden)]
 pub use communicator::checks;
-pub use communicator::{Buffers, Communicator, Raw, Request};
+pub use communicator::{Buffers, Communicator, Raw, Registration, Request};
 pub use device::{Device, Memory};
 pub use half::{bf16, f16};
 #[doc(hidden)]
@@ -47,4 +47,6 @@ pub use routes::Route;
 pub use settings::Config;
 #[doc(hidden)]
 pub use settings::{hang_timeout, parse_timeout};
+#[doc(hidden)]
+pub use stream::Graph;
 pub use stream::{Event, Stream};

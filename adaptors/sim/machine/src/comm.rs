@@ -109,6 +109,14 @@ impl Comm {
         &self.0.device
     }
 
+    /// Comes before each call on a device that can capture. Once a call meets a capture, nobody else
+    /// can keep the communicator's calls in order, so from then on they wait for each other.
+    pub fn serialise_around_graphs(&self) {
+        if crate::capture::is_any_open() {
+            self.0.tracker.is_serialised.store(true, std::sync::atomic::Ordering::Relaxed);
+        }
+    }
+
     /// Every rank's `bytes`, which are equally long. It blocks, and no collective may be in flight.
     pub fn exchange(&self, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
         Exchange::new(&self.0.links, "exchange", &|| self.status()).gather_bytes(bytes)
@@ -152,6 +160,24 @@ impl Comm {
         Ok(self.collective_work(Call::AllToAllV, claims, move |exchange| {
             exchange.send_recv(|peer| Some(sends[peer].clone()), |peer| Some(recvs[peer].clone()))
         }))
+    }
+
+    /// The same, as a closure that owns the counts and offsets, for a graph.
+    pub fn all_to_all_v_maker(
+        &self,
+        call: AllToAllV<'_>,
+    ) -> impl Fn() -> Result<Work> + Send + Sync + use<> {
+        let lists = [call.send_counts, call.send_offsets, call.recv_counts, call.recv_offsets];
+        let [send_counts, send_offsets, recv_counts, recv_offsets] = lists.map(<[_]>::to_vec);
+        let (comm, send, recv) = (self.clone(), call.send as usize, call.recv as usize);
+        let dtype = call.dtype;
+        move || {
+            comm.all_to_all_v(AllToAllV::new(
+                (send as _, &send_counts, &send_offsets),
+                (recv as _, &recv_counts, &recv_offsets),
+                dtype,
+            ))
+        }
     }
 
     /// Work that ends once every rank's has begun.

@@ -8,7 +8,7 @@ use cclkit_adaptor::{CopyKind, DType, Error, Memcpy, ReduceLocal, Result, Scale}
 use cclkit_reduce::{reduce_raw, scale_raw};
 use parking_lot::Mutex;
 
-use crate::{Delays, Span, Stream, Work, locate, memory};
+use crate::{Delays, Span, Stream, Work, check_unsafe_call, locate, memory};
 
 type DefaultStream = Mutex<Option<Stream>>;
 
@@ -47,11 +47,13 @@ impl Device {
 
     /// Allocates memory that starts on a page, and is not zeroed.
     pub fn alloc(&self, bytes: usize) -> Result<*mut c_void> {
+        check_unsafe_call("allocating")?;
         memory::alloc(self.index, bytes, self.reads_host_memory)
     }
 
     /// Frees memory, unless it is in flight or another device's.
     pub fn free(&self, memory: *mut c_void) -> Result<()> {
+        check_unsafe_call("freeing")?;
         memory::free(self.index, memory)
     }
 

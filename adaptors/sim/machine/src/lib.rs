@@ -25,6 +25,8 @@
 
 #![doc(hidden)]
 
+mod capture;
+mod captured_event;
 mod collectives;
 mod comm;
 mod device;
@@ -37,6 +39,7 @@ mod timeline;
 mod tracker;
 mod work;
 
+pub use capture::{CaptureMode, Graph, Retained, check_unsafe_call};
 pub use comm::{Comm, Join, Sharing};
 pub use device::Device;
 pub use join::Id;

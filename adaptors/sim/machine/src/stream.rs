@@ -99,6 +99,7 @@ impl Stream {
     /// Queues `work`. It is refused if it conflicts with unfinished work on another stream that this
     /// one has not been told to wait for.
     pub fn submit(&self, work: Work) -> Result<()> {
+        self.refuse_in_capture("work that cannot be captured")?;
         let Shared { queue, filled, timeline } = &*self.0.shared;
         let mut queue = queue.lock();
         // In the reverse order, since a wait that a communicator adds can settle a conflict in memory.
@@ -118,6 +119,7 @@ impl Stream {
     /// Waits up to `limit` for the work that is queued now. The first failure since the last
     /// report is returned once; later work runs all the same.
     pub fn sync(&self, limit: Duration) -> Result<Progress> {
+        self.refuse_in_capture("waiting for the stream")?;
         let Shared { queue, timeline, .. } = &*self.0.shared;
         let ticket = queue.lock().submitted;
         let progress = timeline.wait(ticket, limit);
@@ -129,15 +131,27 @@ impl Stream {
         self.sync(Duration::MAX).map(drop)
     }
 
-    /// Marks the end of the work that is queued now.
+    fn refuse_in_capture(&self, what: &str) -> Result<()> {
+        self.capture().map_or(Ok(()), |capture| Err(capture.validity.violate(what)))
+    }
+
+    /// Marks the end of the work that is queued now, or that has been captured so far.
     pub fn record(&self) -> Event {
+        Event { captured: self.record_in_capture(), ..self.end_of_queue() }
+    }
+
+    /// Marks the end of the work that is queued now, whatever is being captured.
+    pub fn end_of_queue(&self) -> Event {
         let queue = self.0.shared.queue.lock();
         let point = Point { timeline: self.0.shared.timeline.clone(), ticket: queue.submitted };
-        Event { point, after: queue.after.clone() }
+        Event { point, after: queue.after.clone(), captured: None }
     }
 
     /// Holds back later work until `event` is reached.
     pub fn hold(&self, event: &Event) {
+        if self.hold_in_capture(event.captured.as_ref()) {
+            return;
+        }
         self.0.shared.queue.lock().hold(event);
         self.0.shared.filled.notify_one();
     }

@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use cclkit_adaptor::{Error, Progress, Result};
 use parking_lot::{Condvar, Mutex};
 
+use crate::captured_event::CapturedEvent;
+
 /// A stream's work is numbered from 1; a ticket is such a number.
 #[derive(Default)]
 pub(crate) struct Timeline {
@@ -67,6 +69,7 @@ pub struct Event {
     pub(crate) point: Point,
     /// The points on other streams that come before it.
     pub(crate) after: Vec<Point>,
+    pub(crate) captured: Option<CapturedEvent>,
 }
 
 #[derive(Clone)]
@@ -77,12 +80,20 @@ pub(crate) struct Point {
 
 impl Event {
     pub(crate) fn at(timeline: Arc<Timeline>, ticket: u64) -> Self {
-        Self { point: Point { timeline, ticket }, after: Vec::new() }
+        Self { point: Point { timeline, ticket }, after: Vec::new(), captured: None }
+    }
+
+    /// Whether it was recorded in a capture, so that only a stream can wait for it.
+    pub fn is_captured(&self) -> bool {
+        self.captured.is_some()
     }
 
     /// Waits up to `limit` for the point. A failure before it is an error, until the stream's own
     /// `sync` has reported it.
     pub fn sync(&self, limit: Duration) -> Result<Progress> {
+        if let Some(event) = &self.captured {
+            return Err(event.validity.violate("waiting for an event of the capture"));
+        }
         let Point { timeline, ticket } = &self.point;
         let progress = timeline.wait(*ticket, limit);
         match &timeline.state.lock().failure {

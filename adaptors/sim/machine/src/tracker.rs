@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use cclkit_adaptor::{Error, Result};
 use parking_lot::Mutex;
@@ -13,6 +14,8 @@ use crate::timeline::{Event, Timeline};
 pub(crate) struct UseTracker {
     /// What to call it in an error; with `None`, the later use waits instead.
     noun: Option<&'static str>,
+    /// From now on the later use waits in any case.
+    pub(crate) is_serialised: AtomicBool,
     streams: Mutex<Vec<Uses>>,
 }
 
@@ -36,7 +39,7 @@ pub(crate) struct Claim {
 
 impl UseTracker {
     pub(crate) fn new(noun: Option<&'static str>) -> Arc<Self> {
-        Arc::new(Self { noun, streams: Mutex::default() })
+        Arc::new(Self { noun, is_serialised: false.into(), streams: Mutex::default() })
     }
 
     pub(crate) fn of_memory() -> Arc<Self> {
@@ -84,7 +87,8 @@ impl Claim {
 
     /// An error, unless a conflict is settled by waiting.
     pub(crate) fn tolerate_conflict(&self) -> Result<()> {
-        let Some(noun) = self.tracker.noun else { return Ok(()) };
+        let refuses = !self.tracker.is_serialised.load(Ordering::Relaxed);
+        let Some(noun) = self.tracker.noun.filter(|_| refuses) else { return Ok(()) };
         Err(Error::invalid_argument(format!("{noun} is in flight on another stream"))
             .with_help("order the two streams with an event, or wait for the first"))
     }

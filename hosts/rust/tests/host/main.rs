@@ -5,6 +5,7 @@ mod calls;
 mod checked_mode;
 mod containers;
 mod failures;
+mod graphs;
 mod init;
 mod launchers;
 mod plugins;

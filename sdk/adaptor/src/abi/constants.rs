@@ -97,6 +97,14 @@ pub const CCLKIT_FEATURE_BLOCKS_ONLY_ON_FIRST_USE: u32 = 12;
 pub const CCLKIT_FEATURE_SATURATES_FLOATS: u32 = 13;
 /// Since 1.1. Unlike in IEEE 754, a reduction may take a subnormal number for zero.
 pub const CCLKIT_FEATURE_FLUSHES_SUBNORMALS: u32 = 14;
+/// Since 1.1. `capture_status` is filled, so the host can refuse a call on a stream that is being
+/// captured.
+pub const CCLKIT_FEATURE_CAPTURE_STATUS: u32 = 15;
+/// Since 1.1. Calls can be captured in a graph. The slots from `capture_status` to `destroy_graph`
+/// are filled.
+pub const CCLKIT_FEATURE_CAPTURE: u32 = 16;
+/// Since 1.1. `register_buffer` and `deregister_buffer` are filled.
+pub const CCLKIT_FEATURE_REGISTRATION: u32 = 17;
 
 pub const CCLKIT_LOG_OFF: u32 = 0;
 pub const CCLKIT_LOG_ERROR: u32 = 1;

@@ -30,6 +30,7 @@ extensible! {
     cclkit_adaptor cclkit_all_to_all_v cclkit_batch cclkit_bootstrap cclkit_capabilities
     cclkit_collective cclkit_error cclkit_facts cclkit_host cclkit_init cclkit_memcpy cclkit_open
     cclkit_options cclkit_plugin cclkit_reduce_local cclkit_scale cclkit_transfer
+    cclkit_capture cclkit_current_device cclkit_registration cclkit_retain
 }
 
 /// Copies the fields that both have, in whole words so that no pointer is cut, but not the size.

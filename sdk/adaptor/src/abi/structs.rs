@@ -215,6 +215,44 @@ pub struct cclkit_batch {
     pub transfers: *const *const cclkit_transfer,
 }
 
+/// The argument of `current_device`, which fills it in, and of `select_device`.
+#[repr(C)]
+pub struct cclkit_current_device {
+    pub size: usize,
+    /// `CCLKIT_UNKNOWN` if the thread has selected no device.
+    pub index: u32,
+}
+
+/// The argument of the slots that capture and launch a graph.
+#[repr(C)]
+pub struct cclkit_capture {
+    pub size: usize,
+    /// `end_capture` sets it, and `launch_graph` and `destroy_graph` read it.
+    pub graph: *mut c_void,
+    /// `capture_status` sets it to 1 if the stream is being captured.
+    pub is_capturing: u32,
+}
+
+/// The argument of `retain_in_graph`.
+#[repr(C)]
+pub struct cclkit_retain {
+    pub size: usize,
+    /// The plugin calls it exactly once, from any thread, also if the slot fails. It does not block,
+    /// and makes no call to the plugin on that thread.
+    pub release: Option<unsafe extern "C" fn(context: *mut c_void)>,
+    pub context: *mut c_void,
+}
+
+/// The argument of `register_buffer` and `deregister_buffer`: a range that is not empty.
+#[repr(C)]
+pub struct cclkit_registration {
+    pub size: usize,
+    pub start: *mut c_void,
+    pub bytes: usize,
+    /// `register_buffer` may set it, and `deregister_buffer` gets it back.
+    pub handle: usize,
+}
+
 pub type cclkit_collective_slot = Option<
     unsafe extern "C" fn(
         device: *mut c_void,
@@ -250,6 +288,31 @@ pub type cclkit_comm_slot = Option<
     unsafe extern "C" fn(
         device: *mut c_void,
         comm: *mut c_void,
+        error: *mut cclkit_error,
+    ) -> cclkit_status,
+>;
+
+pub type cclkit_current_device_slot = Option<
+    unsafe extern "C" fn(
+        current: *mut cclkit_current_device,
+        error: *mut cclkit_error,
+    ) -> cclkit_status,
+>;
+
+pub type cclkit_capture_slot = Option<
+    unsafe extern "C" fn(
+        device: *mut c_void,
+        stream: *mut c_void,
+        capture: *mut cclkit_capture,
+        error: *mut cclkit_error,
+    ) -> cclkit_status,
+>;
+
+pub type cclkit_registration_slot = Option<
+    unsafe extern "C" fn(
+        device: *mut c_void,
+        comm: *mut c_void,
+        registration: *mut cclkit_registration,
         error: *mut cclkit_error,
     ) -> cclkit_status,
 >;
@@ -447,6 +510,36 @@ pub struct cclkit_adaptor {
     >,
     pub abort: cclkit_comm_slot,
     pub async_error: cclkit_comm_slot,
+
+    /// Since 1.1, as are all that follow. These two need no declaration, and may be null.
+    pub current_device: cclkit_current_device_slot,
+    pub select_device: cclkit_current_device_slot,
+
+    /// The trait's `is_capturing`.
+    pub capture_status: cclkit_capture_slot,
+    pub begin_capture: cclkit_capture_slot,
+    pub end_capture: cclkit_capture_slot,
+    pub launch_graph: cclkit_capture_slot,
+    /// The graph's launches may be unfinished.
+    pub destroy_graph: Option<
+        unsafe extern "C" fn(
+            device: *mut c_void,
+            capture: *const cclkit_capture,
+            error: *mut cclkit_error,
+        ) -> cclkit_status,
+    >,
+    /// It may be null. A program must then destroy its graphs before their communicators.
+    pub retain_in_graph: Option<
+        unsafe extern "C" fn(
+            device: *mut c_void,
+            stream: *mut c_void,
+            retain: *const cclkit_retain,
+            error: *mut cclkit_error,
+        ) -> cclkit_status,
+    >,
+
+    pub register_buffer: cclkit_registration_slot,
+    pub deregister_buffer: cclkit_registration_slot,
 }
 
 impl cclkit_adaptor {

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use super::shims;
 use crate::abi::cclkit_adaptor;
-use crate::{Adaptor, Library, Open, RankEnvironment, Result};
+use crate::{Adaptor, Error, Library, Open, RankEnvironment, Result};
 
 /// A way to make adaptors. Register it with `cclkit_adaptor::__private::inventory::submit!`.
 pub enum Source {
@@ -48,6 +48,14 @@ pub trait Factory: Send + Sync {
     fn device_count(&self) -> Result<Option<usize>>;
 
     fn rank_environment(&self, local_rank: usize, local_ranks: usize) -> Result<RankEnvironment>;
+
+    fn current_device(&self) -> Result<Option<usize>> {
+        Ok(None)
+    }
+
+    fn select_device(&self, _index: usize) -> Result<()> {
+        Err(Error::unsupported("the adaptor has no current device"))
+    }
 
     /// What finds it again in another process, unless it came from a file.
     fn spec(&self) -> String {

@@ -11,10 +11,13 @@ use std::time::Duration;
 
 use super::bootstrap::HostBootstrap;
 use crate::abi::*;
-use crate::{Adaptor, Cancel, Error, ErrorKind, Event, Init, Open, Options, Progress, Result};
+use crate::{
+    Adaptor, Cancel, Error, ErrorKind, Event, Graph, Init, Open, Options, Progress, Result,
+};
 
 type Handle = *mut c_void;
 type BoxedEvent<A> = Box<dyn Event<<A as Adaptor>::Stream>>;
+type BoxedGraph<A> = Box<dyn Graph<<A as Adaptor>::Stream>>;
 
 pub(super) fn table<A: Adaptor>(version: &str) -> cclkit_adaptor {
     let leak = |text: &str| to_c_text(text).into_raw().cast_const();
@@ -39,6 +42,8 @@ pub(super) fn table<A: Adaptor>(version: &str) -> cclkit_adaptor {
         capabilities probe device_count rank_environment describe_device scale reduce_local
         record_event event_sync event_hold adopt_stream stream_handle abort async_error
         batch reduce broadcast all_gather reduce_scatter all_to_all all_to_all_v gather scatter barrier
+        current_device select_device capture_status begin_capture end_capture launch_graph
+        destroy_graph retain_in_graph register_buffer deregister_buffer
     }
 }
 
@@ -202,6 +207,66 @@ shims! {
 
     fn async_error(device: Handle, comm: Handle) {
         view::<A>(device).async_error(view(comm))
+    }
+
+    fn current_device(current: *mut cclkit_current_device) {
+        let index = A::current_device()?.map_or(CCLKIT_UNKNOWN, |index| index as u32);
+        write_sized(current, &cclkit_current_device { index, ..Extensible::empty() });
+        Ok(())
+    }
+
+    fn select_device(current: *mut cclkit_current_device) {
+        A::select_device(read_sized(current).index as usize)
+    }
+
+    fn capture_status(device: Handle, stream: Handle, capture: *mut cclkit_capture) {
+        // Every version of the struct has this field.
+        view::<A>(device).is_capturing(view(stream)).map(|it| (*capture).is_capturing = it.into())
+    }
+
+    fn begin_capture(device: Handle, stream: Handle, _capture: *mut cclkit_capture) {
+        view::<A>(device).begin_capture(view(stream))
+    }
+
+    fn end_capture(device: Handle, stream: Handle, capture: *mut cclkit_capture) {
+        give(&raw mut (*capture).graph, view::<A>(device).end_capture(view(stream)))
+    }
+
+    fn launch_graph(_device: Handle, stream: Handle, capture: *mut cclkit_capture) {
+        view::<BoxedGraph<A>>(read_sized(capture).graph).launch(view(stream))
+    }
+
+    fn destroy_graph(_device: Handle, capture: *const cclkit_capture) {
+        release::<BoxedGraph<A>>(read_sized(capture).graph);
+        Ok(())
+    }
+
+    fn retain_in_graph(device: Handle, stream: Handle, retain: *const cclkit_retain) {
+        view::<A>(device).retain_in_graph(view(stream), Box::new(Retained(read_sized(retain))))
+    }
+
+    fn register_buffer(device: Handle, comm: Handle, registration: *mut cclkit_registration) {
+        let range = read_sized(registration);
+        let handle = view::<A>(device).register_buffer(view(comm), range.start, range.bytes)?;
+        write_sized(registration, &cclkit_registration { handle, ..range });
+        Ok(())
+    }
+
+    fn deregister_buffer(device: Handle, comm: Handle, registration: *mut cclkit_registration) {
+        view::<A>(device).deregister_buffer(view(comm), read_sized(registration).handle)
+    }
+}
+
+/// Something of the host's, which `Drop` gives back.
+struct Retained(cclkit_retain);
+
+// SAFETY: the ABI lets any thread release it.
+unsafe impl Send for Retained {}
+
+impl Drop for Retained {
+    fn drop(&mut self) {
+        // SAFETY: the host gave the two together, and this is the one call.
+        self.0.release.into_iter().for_each(|release| unsafe { release(self.0.context) });
     }
 }
 

@@ -24,6 +24,9 @@ struct LastCall {
     mark: Option<Mark>,
     /// That point, where [`Lane::record_end`] has fixed it.
     end: Option<Event>,
+    /// Whether a call on the same stream needs a closer look too: `end` is set, or the stream may be
+    /// in a capture.
+    needs_look: bool,
 }
 
 /// The communicator that a lane belongs to.
@@ -38,10 +41,17 @@ pub(super) struct LaneGuard<'a>(MutexGuard<'a, LastCall>);
 
 impl LaneGuard<'_> {
     #[inline(always)]
-    fn on(mut self, owner: Owner<'_>, stream: &Stream) -> Result<Self> {
+    fn on(
+        mut self,
+        owner: Owner<'_>,
+        stream: &Stream,
+        if_captured: impl FnOnce() -> Result<()>,
+    ) -> Result<Self> {
         stream.check()?;
-        if self.0.end.is_some() || self.0.mark.as_ref().is_none_or(|last| last.stream != *stream) {
-            change_stream(&mut self.0, owner, stream)?;
+        if (self.0.needs_look || self.0.mark.as_ref().is_none_or(|last| last.stream != *stream))
+            && look_at_stream(&mut self.0, owner, stream)? == Timing::Captured
+        {
+            if_captured()?;
         }
         Ok(self)
     }
@@ -69,10 +79,16 @@ impl Lane {
         Ok(guard)
     }
 
-    /// As [`enter`](Self::enter), and orders `stream` after the last call's.
+    /// As [`enter`](Self::enter), and orders `stream` after the last call's. If the stream is being
+    /// captured, it runs `if_captured` instead: the adaptor orders a graph's launches.
     #[inline(always)]
-    pub(super) fn enter_on(&self, owner: Owner<'_>, stream: &Stream) -> Result<LaneGuard<'_>> {
-        self.enter(owner.health)?.on(owner, stream)
+    pub(super) fn enter_on(
+        &self,
+        owner: Owner<'_>,
+        stream: &Stream,
+        if_captured: impl FnOnce() -> Result<()>,
+    ) -> Result<LaneGuard<'_>> {
+        self.enter(owner.health)?.on(owner, stream, if_captured)
     }
 
     /// Enters several lanes, which every caller lists in one order.
@@ -80,10 +96,11 @@ impl Lane {
         lanes: &[&'a Self],
         owner: Owner<'_>,
         stream: &Stream,
+        if_captured: impl Fn() -> Result<()>,
     ) -> Result<Vec<LaneGuard<'a>>> {
         // No lane is held during these waits, since a job that they wait for may need it.
         lanes.iter().try_for_each(|lane| lane.worker.wait_until_idle(owner.health))?;
-        lanes.iter().map(|lane| lane.lock(owner.health)?.on(owner, stream)).collect()
+        lanes.iter().map(|lane| lane.lock(owner.health)?.on(owner, stream, &if_captured)).collect()
     }
 
     /// For a job that is being spawned. When it runs, the last call's stream may hold later work,
@@ -92,10 +109,11 @@ impl Lane {
         let Some(mut last) = self.last.try_lock().filter(|_| !self.worker.is_busy()) else {
             return Ok(());
         };
-        if let LastCall { mark: Some(mark), end: end @ None } = &mut *last
+        if let LastCall { mark: Some(mark), end: end @ None, needs_look } = &mut *last
             && !mark.is_passed()
+            && !mark.stream.is_capturing()?
         {
-            *end = Some(mark.stream.record()?);
+            (*end, *needs_look) = (Some(mark.stream.record()?), true);
         }
         Ok(())
     }
@@ -114,6 +132,25 @@ impl Lane {
     }
 }
 
+#[derive(PartialEq, Eq)]
+enum Timing {
+    Eager,
+    Captured,
+}
+
+#[inline(never)]
+fn look_at_stream(last: &mut LastCall, owner: Owner<'_>, stream: &Stream) -> Result<Timing> {
+    // The peers expect the call that this rank then leaves out.
+    let fail = |error| owner.health.fail(error);
+    if stream.device() == owner.device && stream.is_capturing().map_err(fail)? {
+        return Ok(Timing::Captured);
+    }
+    if last.end.is_some() || last.mark.as_ref().is_none_or(|last| last.stream != *stream) {
+        change_stream(last, owner, stream)?;
+    }
+    Ok(Timing::Eager)
+}
+
 #[cold]
 fn change_stream(last: &mut LastCall, owner: Owner<'_>, stream: &Stream) -> Result<()> {
     let Owner { device, health } = owner;
@@ -125,12 +162,17 @@ fn change_stream(last: &mut LastCall, owner: Owner<'_>, stream: &Stream) -> Resu
     }
     if let Some(mark @ Mark { stream: old, .. }) = &last.mark {
         // The old stream may hold another lane's transfer by now, which waits for this lane's next.
-        if !mark.is_passed() && old.users().has_work_of(health) {
+        // An event on a stream that is being captured would draw the new one into the capture.
+        if !mark.is_passed()
+            && old.users().has_work_of(health)
+            && (last.end.is_some() || !old.is_capturing()?)
+        {
             stream.wait_event(&last.end.take().map_or_else(|| old.record(), Ok)?)?;
         }
         old.users().leave(health);
     }
     stream.users().enter(health);
-    *last = LastCall { mark: Some(stream.mark()), end: None };
+    let needs_look = device.capabilities().detects_capture();
+    *last = LastCall { mark: Some(stream.mark()), end: None, needs_look };
     Ok(())
 }

@@ -1,11 +1,13 @@
 //! A rank's end of a group: joining it, checking calls, and keeping them in order.
 
 mod agreement;
+mod capture;
 #[expect(missing_docs, reason = "only the bridges use it from outside")]
 pub mod checks;
 mod init;
 mod lane;
 mod raw;
+mod registration;
 mod safe;
 mod spawn;
 mod worker;
@@ -15,6 +17,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use raw::Raw;
+pub use registration::Registration;
 pub use safe::Buffers;
 pub use spawn::Request;
 
@@ -204,7 +207,9 @@ impl Drop for Inner {
         let lanes = std::iter::once(&mut parts.main).chain(parts.transfers.iter_mut().flatten());
         let streams: Vec<_> =
             lanes.filter_map(Lane::close).chain(parts.routes.take_side_streams()).collect();
-        for stream in &streams {
+        // A wait would break a capture, so nothing says when the earlier work has finished.
+        let is_in_capture = streams.iter().any(|it| matches!(it.is_capturing(), Ok(true)));
+        for stream in streams.iter().filter(|_| !is_in_capture) {
             // A stream that another communicator ruined may still hold work of this one's.
             if let Err(error) = stream.sync() {
                 self.health.fail(error);
@@ -216,10 +221,10 @@ impl Drop for Inner {
                 && self.health.wait_for_abort(FAILED_DROP_TIME).is_ok()
                 && streams.iter().all(|stream| stream.drains_within(FAILED_DROP_TIME));
         self.health.close();
-        if !releasable {
+        if !releasable || is_in_capture {
             tracing::debug!(
                 rank = self.rank,
-                "leaking the adaptor's side of the failed communicator {:?}",
+                "leaking the adaptor's side of the communicator {:?}",
                 self.config.name
             );
             std::mem::forget(parts.routes);

@@ -18,10 +18,15 @@ use cclkit_rendezvous::health::Summary;
 /// Null, misaligned and overlapping buffers and ranks out of range are refused. Empty collectives
 /// and messages succeed without meeting any peer.
 ///
+/// # Graph capture
+/// A call on a stream that is being captured is recorded, and runs at each launch of the graph. All
+/// of its ranks capture it, and launch their graphs in the same order. A call that
+/// [cannot be captured](Communicator::check_capture) is refused, and changes nothing.
+///
 /// # Safety of calls
 /// Each buffer is memory that the device can use, as long as the call needs it. It stays valid,
 /// and untouched by anything unordered, until the stream has passed the call; for good, if the
-/// communicator fails first.
+/// communicator fails first. For a captured call, that holds at each launch.
 #[derive(Clone, Copy, Debug)]
 pub struct Raw<'a>(&'a Communicator);
 
@@ -37,7 +42,8 @@ impl Communicator {
     pub fn barrier(&self, stream: &Stream) -> Result<()> {
         let (parts, summary) = (self.parts(), Summary::bare(Call::Barrier));
         self.log_route(Call::Barrier, DType::U8, Op::Sum)?;
-        let _guard = parts.main.enter_on(self.owner(), stream)?;
+        let if_captured = move || self.prepare_capture((Call::Barrier, DType::U8, Op::Sum), stream);
+        let _guard = parts.main.enter_on(self.owner(), stream, if_captured)?;
         if self.0.config.check {
             agreement::compare_calls(&parts.session, summary)?;
         }
@@ -124,7 +130,9 @@ impl Raw<'_> {
         let call = checks::collective(&call, comm.0.rank, comm.0.world_size)
             .map_err(|error| refused(call.call, error))?;
         comm.log_route(call.call, call.dtype, call.op)?;
-        let _guard = parts.main.enter_on(comm.owner(), stream)?;
+        let (dtype, op) = (call.dtype, call.op);
+        let if_captured = move || comm.prepare_capture((Call::KNOWN[KIND], dtype, op), stream);
+        let _guard = parts.main.enter_on(comm.owner(), stream, if_captured)?;
         if comm.0.config.check {
             agreement::compare_calls(&parts.session, Summary::of(&call))?;
         }
@@ -150,7 +158,9 @@ impl Raw<'_> {
             .map_err(|error| refused(Call::AllToAllV, error))?;
         comm.log_route(Call::AllToAllV, call.dtype, Op::Sum)?;
         let summary = Summary::new(Call::AllToAllV, call.dtype, Op::Sum, 0, 0);
-        let _guard = parts.main.enter_on(comm.owner(), stream)?;
+        let if_captured =
+            move || comm.prepare_capture((Call::AllToAllV, call.dtype, Op::Sum), stream);
+        let _guard = parts.main.enter_on(comm.owner(), stream, if_captured)?;
         if comm.0.config.check {
             agreement::compare_calls(&parts.session, summary)?;
             agreement::compare_blocks(&parts.session, call)?;
@@ -171,7 +181,8 @@ impl Raw<'_> {
             .map_err(|error| refused(call, error))?;
         comm.log_route(call, transfer.dtype, Op::Sum)?;
         let own_lane = comm.transfer_lane(transfer.direction, transfer.peer);
-        let _guard = own_lane.unwrap_or(&parts.main).enter_on(comm.owner(), stream)?;
+        let if_captured = move || comm.prepare_capture((call, transfer.dtype, Op::Sum), stream);
+        let _guard = own_lane.unwrap_or(&parts.main).enter_on(comm.owner(), stream, if_captured)?;
         comm.note_transfers(std::slice::from_ref(transfer))?;
         if transfer.count == 0 {
             return Ok(());
@@ -205,7 +216,8 @@ impl Raw<'_> {
             transfers.iter().map(|transfer| (transfer.direction, transfer.peer)).collect();
         let lanes: Vec<_> =
             std::iter::once(&parts.main).chain(comm.transfer_lanes(&ways)).collect();
-        let _guards = Lane::enter_all(&lanes, comm.owner(), stream)?;
+        let if_captured = || comm.prepare_capture((Call::Batch, DType::U8, Op::Sum), stream);
+        let _guards = Lane::enter_all(&lanes, comm.owner(), stream, if_captured)?;
         comm.note_transfers(transfers)?;
         let moving = checks::without_idle(transfers, comm.0.rank);
         if moving.is_empty() {

@@ -7,7 +7,9 @@ use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, OnceLock};
 
 use cclkit_adaptor::Bootstrap;
-use cclkit_adaptor::abi::{cclkit_batch, cclkit_init, cclkit_transfer, to_c_text};
+use cclkit_adaptor::abi::{
+    cclkit_batch, cclkit_init, cclkit_registration, cclkit_transfer, to_c_text,
+};
 use cclkit_rendezvous::health::Watched;
 
 use super::bootstrap::with_bootstrap;
@@ -95,6 +97,20 @@ impl CommHandle {
     pub unsafe fn barrier(&self, stream: &StreamHandle) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { call_slot!(self.own => barrier(stream.0.raw.0)) }
+    }
+
+    /// Sets the registration's handle. Other calls may run at the same time.
+    pub(crate) unsafe fn register(&self, registration: &mut cclkit_registration) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { call_slot!(self.own => register_buffer(registration)) }
+    }
+
+    pub(crate) unsafe fn deregister(&self, registration: &mut cclkit_registration) -> Result<()> {
+        if self.own.device.is_inherited() {
+            return Ok(());
+        }
+        // SAFETY: the caller's promise.
+        unsafe { call_slot!(self.own => deregister_buffer(registration)) }
     }
 }
 

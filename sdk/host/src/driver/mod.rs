@@ -4,12 +4,14 @@
 //! public serves `cclkit-defects`, which wraps a plugin without the checks and the routes.
 
 mod bootstrap;
+mod capture;
 mod comm;
 mod device;
 mod quota;
 mod sinks;
 mod table;
 
+pub(crate) use capture::GraphHandle;
 pub use comm::CommHandle;
 pub(crate) use device::EventHandle;
 pub use device::{DeviceHandle, StreamHandle};

@@ -1,6 +1,8 @@
 //! One adaptor's table of slots, and the calls that need no device.
 
-use ::cclkit_adaptor::abi::{CCLKIT_UNKNOWN, cclkit_adaptor, from_c_text, read_sized};
+use ::cclkit_adaptor::abi::{
+    CCLKIT_UNKNOWN, Extensible, cclkit_adaptor, cclkit_current_device, from_c_text, read_sized,
+};
 use ::cclkit_adaptor::factory::Factory;
 
 use super::{call_slot, sinks};
@@ -124,6 +126,32 @@ impl Table {
             unsafe { call_slot!(self.slots.0, device_count(&mut count)) }?;
         }
         Ok((count != CCLKIT_UNKNOWN).then_some(count as usize))
+    }
+
+    pub(crate) fn current_device(&self) -> Result<Option<usize>> {
+        if let Some((factory, _)) = &self.factory {
+            return factory.current_device();
+        }
+        let mut current = cclkit_current_device { index: CCLKIT_UNKNOWN, ..Extensible::empty() };
+        if self.slots.0.current_device.is_some() {
+            // SAFETY: the struct outlives the call.
+            unsafe { call_slot!(self.slots.0, current_device(&mut current)) }?;
+        }
+        Ok((current.index != CCLKIT_UNKNOWN).then_some(current.index as usize))
+    }
+
+    pub(crate) fn select_device(&self, index: usize) -> Result<()> {
+        if let Some((factory, _)) = &self.factory {
+            return factory.select_device(index);
+        }
+        if self.slots.0.select_device.is_none() {
+            return Err(Error::unsupported("the adaptor has no current device"));
+        }
+        let index =
+            u32::try_from(index).map_err(|_| Error::invalid_argument("there is no such device"))?;
+        let mut current = cclkit_current_device { index, ..Extensible::empty() };
+        // SAFETY: the struct outlives the call.
+        unsafe { call_slot!(self.slots.0, select_device(&mut current)) }
     }
 
     pub(crate) fn rank_environment(

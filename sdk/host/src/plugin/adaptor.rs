@@ -66,6 +66,18 @@ impl Adaptor {
         self.table.device_count()
     }
 
+    /// The device that the calling thread has selected in the vendor's runtime, if it has selected
+    /// one and the adaptor can tell.
+    pub fn current_device(&self) -> Result<Option<usize>> {
+        self.table.current_device()
+    }
+
+    /// For the suite: selects the calling thread's device in the vendor's runtime.
+    #[doc(hidden)]
+    pub fn select_device(&self, index: usize) -> Result<()> {
+        self.table.select_device(index)
+    }
+
     /// The device of a process with this rank on its machine. Ranks beyond the devices start over.
     pub fn device_index(&self, local_rank: usize) -> Result<usize> {
         match self.device_count()? {

@@ -23,6 +23,18 @@ pub(super) fn bundled() -> Result<Vec<Adaptor>> {
     compiled.into_iter().map(Ok).chain(sources::bundled()).collect()
 }
 
+impl Adaptor {
+    /// The adaptor of the same name among those that are compiled into another of cclkit's libraries.
+    ///
+    /// # Safety
+    /// `plugin` keeps the ABI, and lasts as long as the process.
+    #[doc(hidden)]
+    pub unsafe fn copy_in(&self, plugin: *const cclkit_plugin) -> Result<Option<Self>> {
+        // SAFETY: the caller's promise.
+        Ok(unsafe { adaptors(plugin, None) }?.into_iter().find(|it| it.name() == self.name()))
+    }
+}
+
 pub(super) fn load(path: &Path, purpose: Purpose) -> Result<Vec<Adaptor>> {
     let loaded = match sources::reader(path) {
         Some(read) => path

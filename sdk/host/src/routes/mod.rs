@@ -16,6 +16,9 @@ mod table;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use parking_lot::Mutex;
 
 pub(crate) use native::Native;
@@ -48,7 +51,10 @@ pub(crate) struct Routes {
     strict: bool,
     table: Table,
     scratch: Scratch,
-    _scratch_memory: Memory,
+    /// The adaptor's communicator and the scratch's memory, which captured graphs share.
+    resources: Arc<(Native, Memory)>,
+    /// Whether a collective has been captured, which is the same on every rank.
+    is_in_graphs: AtomicBool,
     host: Mutex<HostBuffers>,
     side_streams: SideStreams,
 }
@@ -63,7 +69,8 @@ impl Routes {
         scratch.start = memory.as_ptr();
         let (host, side_streams) =
             (HostBuffers::new(scratch.region_bytes).into(), SideStreams::default());
-        Ok(Self { native, strict, table, scratch, _scratch_memory: memory, host, side_streams })
+        let (resources, is_in_graphs) = (Arc::new((native.clone(), memory)), false.into());
+        Ok(Self { native, strict, table, scratch, resources, is_in_graphs, host, side_streams })
     }
 
     pub(crate) fn native(&self) -> &Native {
@@ -139,6 +146,34 @@ impl Routes {
         Ok(())
     }
 
+    /// Comes before each call on a stream that is being captured.
+    pub(crate) fn prepare_capture(&self, call: Call, stream: &Stream) -> Result<()> {
+        if !matches!(call, Call::Send | Call::Recv | Call::Batch) {
+            self.is_in_graphs.store(true, Ordering::Relaxed);
+        }
+        stream.handle().retain_in_graph(&self.resources)
+    }
+
+    /// Schedules a collective so that it keeps its place among the launches of graphs.
+    ///
+    /// Only the adaptor sees those, and it orders only its own calls on one communicator. So a
+    /// collective that may use the scratch or the second communicator goes between two barriers.
+    fn in_launch_order(
+        &self,
+        (call, dtype, op): (Call, DType, Op),
+        schedule: &mut Schedule<'_>,
+        make: impl FnOnce(&mut Schedule<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let is_one_call = self.table.get(call, dtype, op).route == Some(Route::Native)
+            && self.native.agreed.alignment() == 1;
+        if is_one_call || !self.is_in_graphs.load(Ordering::Relaxed) {
+            return make(schedule);
+        }
+        schedule.barrier()?;
+        make(schedule)?;
+        schedule.barrier()
+    }
+
     /// Whether a user's transfers may run beside each other and beside collectives.
     pub(crate) fn transfers_are_independent(&self) -> bool {
         self.native.agreed.has(Feature::IndependentTransfers)
@@ -163,7 +198,10 @@ impl Routes {
             }
             let call = *call;
             self.prepare(call.call, call.dtype, call.op, init)?;
-            self.run(Traffic::Collective, stream, move |schedule| schedule.collective(&call))
+            self.run(Traffic::Collective, stream, move |schedule| {
+                let kind = (call.call, call.dtype, call.op);
+                self.in_launch_order(kind, schedule, |schedule| schedule.collective(&call))
+            })
         }
     }
 
@@ -174,8 +212,12 @@ impl Routes {
         init: Init<'_>,
     ) -> Result<()> {
         self.prepare(Call::AllToAllV, call.dtype, Op::Sum, init)?;
+        let make = |schedule: &mut Schedule<'_>| {
+            let kind = (Call::AllToAllV, call.dtype, Op::Sum);
+            self.in_launch_order(kind, schedule, |schedule| schedule.all_to_all_v(call))
+        };
         // SAFETY: the caller's promise.
-        unsafe { self.run(Traffic::Collective, stream, |schedule| schedule.all_to_all_v(call)) }
+        unsafe { self.run(Traffic::Collective, stream, make) }
     }
 
     pub(crate) unsafe fn barrier(&self, stream: &Stream) -> Result<()> {
@@ -202,7 +244,10 @@ impl Routes {
         // SAFETY: the caller's promise; side streams are ordered with `stream` on both sides.
         let issue = |transfer: &Transfer, side: &Stream| unsafe { self.transfer(transfer, side) };
         let batch = |schedule: &mut Schedule<'_>| {
-            if !self.transfers_are_independent() || schedule.fits_one_batch(transfers)? {
+            if !self.transfers_are_independent()
+                || schedule.fits_one_batch(transfers)?
+                || stream.is_capturing()?
+            {
                 return schedule.exchange(transfers);
             }
             self.side_streams.fan_out(

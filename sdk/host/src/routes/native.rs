@@ -45,6 +45,10 @@ impl Native {
         Self { handle, device, health, agreed, rank, world_size, first_uses }
     }
 
+    pub(crate) fn handle(&self) -> &Arc<CommHandle> {
+        &self.handle
+    }
+
     #[inline(always)]
     pub(super) unsafe fn collective(&self, call: &Collective, stream: &Stream) -> Result<()> {
         if self.is_first(|uses| uses.collective(call.call, call.block_bytes())) {

@@ -1,5 +1,6 @@
 //! Queues of work on a device, and waiting for them.
 
+mod capture;
 mod copy;
 mod event;
 mod users;
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
 
+pub use self::capture::Graph;
 pub(crate) use self::copy::ENQUEUED_ALIGNMENT;
 pub use self::event::Event;
 use self::users::Users;
@@ -148,10 +150,13 @@ impl Stream {
 
     /// Whether the adaptor finds the stream empty in time, however its work ended.
     pub(crate) fn drains_within(&self, limit: Duration) -> bool {
-        matches!(
-            self.0.poll_until(&[], Instant::now(), Some(limit), |slice| self.handle().sync(slice)),
-            Ok(Progress::Done)
-        )
+        !matches!(self.is_capturing(), Ok(true))
+            && matches!(
+                self.0.poll_until(&[], Instant::now(), Some(limit), |slice| self
+                    .handle()
+                    .sync(slice)),
+                Ok(Progress::Done)
+            )
     }
 
     pub(crate) fn mark(&self) -> Mark {
@@ -177,6 +182,13 @@ impl Inner {
     }
 
     fn sync(&self, limit: Option<Duration>) -> Result<Progress> {
+        // Asking would break the capture. A stream that cannot answer fails in the wait below.
+        if matches!(self.is_capturing(), Ok(true)) {
+            return Err(Error::invalid_argument(
+                "a stream that is being captured cannot be waited for",
+            )
+            .with_help("end the capture first"));
+        }
         let number = self.syncs_begun.fetch_add(1, Ordering::SeqCst) + 1;
         let unsettled = self.users.lock().unsettled();
         let progress = self.wait(&unsettled, limit, |slice| self.handle().sync(slice))?;
