@@ -15,6 +15,7 @@ PRIMITIVES = {
     "c_char": "char",
     "c_int": "int",
     "c_uint": "unsigned",
+    "c_ulonglong": "unsigned long long",
     "c_void": "void",
     "i32": "int32_t",
     "u8": "uint8_t",

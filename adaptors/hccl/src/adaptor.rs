@@ -38,6 +38,14 @@ impl Adaptor for Ascend {
         Cann::load()?.device_count().map(Some)
     }
 
+    fn current_device() -> Result<Option<usize>> {
+        Ok(current_device(&Cann::load()?))
+    }
+
+    fn select_device(index: usize) -> Result<()> {
+        select_device(&Cann::load()?, index)
+    }
+
     fn rank_environment(_local_rank: usize, ranks: usize) -> Result<RankEnvironment> {
         let npus = Cann::load()?.device_count()?;
         let too_many = || Error::unsupported(format!("{ranks} ranks cannot share {npus} NPUs"));
@@ -53,7 +61,8 @@ impl Adaptor for Ascend {
     }
 
     fn capabilities(&self) -> Capabilities {
-        self.capabilities.clone()
+        let detects = self.npu.cann.capture.as_ref().map(|_| Feature::CaptureStatus);
+        detects.into_iter().fold(self.capabilities.clone(), Capabilities::with)
     }
 
     fn device_name(&self) -> Option<String> {
@@ -108,6 +117,17 @@ impl Adaptor for Ascend {
         let raw = out(|to| call!(self.npu, acl.aclrtCreateEventExWithFlag(to, ACL_EVENT_SYNC)))?;
         let event = self.npu.own(raw, |npu, raw| call!(npu, acl.aclrtDestroyEvent(raw)));
         call!(self.npu, acl.aclrtRecordEvent(raw, stream.raw)).map(|()| Box::new(event) as _)
+    }
+
+    fn is_capturing(&self, stream: &Handle) -> Result<bool> {
+        let Some(capture) = &self.npu.cann.capture else { return Ok(false) };
+        let (mut status, mut model) = (ACL_MODEL_RI_CAPTURE_STATUS_NONE, std::ptr::null_mut());
+        // SAFETY: the stream is alive, and it writes the two values.
+        let ask = |_: &Cann| unsafe {
+            (capture.aclmdlRICaptureGetInfo)(stream.raw, &mut status, &mut model)
+        };
+        self.npu.enter("aclmdlRICaptureGetInfo", ask)?;
+        Ok(status != ACL_MODEL_RI_CAPTURE_STATUS_NONE)
     }
 
     fn init(&self, init: &Init<'_>) -> Result<Comm> {

@@ -5,10 +5,13 @@ use std::{env, path::PathBuf};
 use cclkit_adaptor::{Error, ErrorKind, Result};
 use cclkit_nccl_like::{Search, SharedLibrary, text};
 
-use crate::sys::{ACL_ERROR_RT_MEMORY_ALLOCATION, Acl, HCCL_E_TIMEOUT, Hccl};
+use crate::sys::{
+    ACL_ERROR_REPEAT_INITIALIZE, ACL_ERROR_RT_MEMORY_ALLOCATION, Acl, Capture, HCCL_E_TIMEOUT, Hccl,
+};
 
 pub(crate) struct Cann {
     pub(crate) acl: Acl,
+    pub(crate) capture: Option<Capture>,
     pub(crate) hccl: Hccl,
     pub(crate) file: SharedLibrary,
 }
@@ -28,7 +31,15 @@ impl Cann {
         let beside = Search::new(&["libascendcl.so"]).folders(file.path().parent());
         let acl = if file.exports("aclInit") { file.clone() } else { beside.load()? };
         // SAFETY: as above.
-        Ok(Self { hccl, acl: unsafe { Acl::load(&acl) }?, file })
+        let (acl, capture) = unsafe { (Acl::load(&acl)?, Capture::load(&acl).ok()) };
+        Ok(Self { hccl, acl, capture, file })
+    }
+
+    pub(crate) fn start(&self) -> Result<()> {
+        self.device_count()?;
+        // SAFETY: it takes a null configuration.
+        let code = unsafe { (self.acl.aclInit)(std::ptr::null()) };
+        self.check("aclInit", if code == ACL_ERROR_REPEAT_INITIALIZE { 0 } else { code })
     }
 
     pub(crate) fn device_count(&self) -> Result<usize> {

@@ -1,6 +1,6 @@
 //! One NPU's context, and the handles that live in it.
 
-use std::{ffi::c_void, ptr, sync::Arc, time::Duration};
+use std::{cell::Cell, ffi::c_void, ptr, sync::Arc, time::Duration};
 
 use cclkit_adaptor::{Event, Progress, Result, tracing};
 use cclkit_nccl_like::{out, poll};
@@ -20,6 +20,29 @@ macro_rules! call {
 }
 pub(crate) use call;
 
+thread_local! {
+    /// The context that a call of ours left on a thread that had none, since ACL cannot take one
+    /// away again. It is not the program's choice.
+    static LEFT_CURRENT: Cell<usize> = const { Cell::new(0) };
+}
+
+/// The device that the program has selected on this thread.
+pub(crate) fn current_device(Cann { acl, .. }: &Cann) -> Option<usize> {
+    let (mut context, mut index) = (ptr::null_mut(), 0);
+    // SAFETY: each writes one value, or fails on a thread that has no context.
+    let has_one = unsafe {
+        (acl.aclrtGetCurrentContext)(&mut context) == 0 && (acl.aclrtGetDevice)(&mut index) == 0
+    };
+    (has_one && LEFT_CURRENT.get() != context as usize).then_some(index as usize)
+}
+
+pub(crate) fn select_device(cann: &Cann, index: usize) -> Result<()> {
+    cann.start()?;
+    LEFT_CURRENT.set(0);
+    // SAFETY: it takes an index.
+    cann.check("aclrtSetDevice", unsafe { (cann.acl.aclrtSetDevice)(index as i32) })
+}
+
 /// The device is never reset, nor ACL finalised: that would end a framework's work too.
 pub(crate) struct Npu {
     pub(crate) cann: Cann,
@@ -28,10 +51,7 @@ pub(crate) struct Npu {
 
 impl Npu {
     pub(crate) fn open(cann: Cann, index: usize) -> Result<Self> {
-        cann.device_count()?;
-        // SAFETY: it takes a null configuration.
-        let code = unsafe { (cann.acl.aclInit)(ptr::null()) };
-        cann.check("aclInit", if code == ACL_ERROR_REPEAT_INITIALIZE { 0 } else { code })?;
+        cann.start()?;
         let (npu, mut context) = (Self { cann, context: 0 }, ptr::null_mut());
         // SAFETY: the second writes one handle.
         npu.enter("aclrtSetDevice", |Cann { acl, .. }| unsafe {
@@ -46,13 +66,21 @@ impl Npu {
         let (cann, mut theirs) = (&self.cann, ptr::null_mut());
         // SAFETY: it writes one handle, or fails on a thread that has none.
         unsafe { (cann.acl.aclrtGetCurrentContext)(&mut theirs) };
-        let switch = |context: aclrtContext| match theirs as usize != self.context {
+        let differs = theirs as usize != self.context;
+        let switch = |context: aclrtContext| match differs {
             // SAFETY: our context is never destroyed, and theirs was current just now.
             true if !context.is_null() => unsafe { (cann.acl.aclrtSetCurrentContext)(context) },
             _ => 0,
         };
         cann.check("aclrtSetCurrentContext", switch(self.context as _))?;
-        cann.check(name, call(cann)).and(cann.check("aclrtSetCurrentContext", switch(theirs)))
+        let outcome = cann.check(name, call(cann));
+        if theirs.is_null() {
+            // SAFETY: as above.
+            unsafe { (cann.acl.aclrtGetCurrentContext)(&mut theirs) };
+            LEFT_CURRENT.set(theirs as usize);
+            return outcome;
+        }
+        outcome.and(cann.check("aclrtSetCurrentContext", switch(theirs)))
     }
 
     /// A stream that stops at a failed task. Otherwise an event behind that task reads as complete.

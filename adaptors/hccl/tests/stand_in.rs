@@ -29,6 +29,31 @@ fn sum(adaptor: &Adaptor) -> Result<f32, Error> {
     Ok(stream.download(&values)?[0])
 }
 
+#[test]
+fn a_call_on_a_stream_that_is_being_captured_is_refused_by_name() {
+    functions! {
+        struct Capture {
+            fn aclmdlRICaptureBegin(stream: usize, mode: i32) -> i32;
+            fn aclmdlRICaptureEnd(stream: usize, model: *mut usize) -> i32;
+        }
+    }
+    on(&[], |adaptor| {
+        let device = adaptor.open(&Open::new(3)).unwrap();
+        assert_eq!(adaptor.current_device().unwrap(), None, "the program has selected none");
+        let stream = device.create_stream().unwrap();
+        let comm = Communicator::init_all(&[device], &Config::default()).unwrap().remove(0);
+        let handle = stream.native_handle().unwrap();
+        // SAFETY: the stand-in has these prototypes, and the stream is alive.
+        unsafe {
+            let acl = Capture::load(&Search::new(&[]).variable(VARIABLE).load().unwrap()).unwrap();
+            assert_eq!((acl.aclmdlRICaptureBegin)(handle, 0), 0);
+            assert_fails(comm.barrier(&stream), ErrorKind::Unsupported, &["barrier", "captured"]);
+            assert_eq!((acl.aclmdlRICaptureEnd)(handle, &mut 0), 0);
+        }
+        comm.barrier(&stream).and_then(|()| stream.sync()).unwrap();
+    });
+}
+
 /// Sum of bf16, sum of f64, async errors and three ranks.
 fn assert_chip_has(soc: &str, expected: [bool; 4]) {
     on(&[("STAND_IN_SOC", soc)], |adaptor| {

@@ -67,6 +67,8 @@ unsafe impl Vendor for Gpu {
     const CONNECTS_ON_FIRST_USE: bool = true;
     const SELF_SEND: bool = true;
     const EVENTS: bool = true;
+    const CAPTURE: bool = true;
+    const REGISTRATION: bool = true;
 
     fn folders() -> Vec<PathBuf> {
         folders::installations()
@@ -76,6 +78,24 @@ unsafe impl Vendor for Gpu {
         let driver = Driver::start(library)?;
         // SAFETY: it writes one int.
         Ok(out(|count| unsafe { cuda!(driver, cuDeviceGetCount(count)) })? as usize)
+    }
+
+    /// The runtime's `cudaSetDevice` makes the device's context current. A new thread has none.
+    fn current_device(library: &SharedLibrary) -> Result<Option<usize>> {
+        let driver = Driver::start(library)?;
+        // SAFETY: each writes one value.
+        unsafe {
+            if out(|context| cuda!(driver, cuCtxGetCurrent(context)))?.is_null() {
+                return Ok(None);
+            }
+            Ok(Some(out(|device| cuda!(driver, cuCtxGetDevice(device)))? as usize))
+        }
+    }
+
+    fn select_device(library: &SharedLibrary, index: usize) -> Result<()> {
+        let gpu = Self::open(library, index)?;
+        // SAFETY: the context is never released.
+        unsafe { cuda!(gpu.driver, cuCtxSetCurrent(gpu.context as CUcontext)) }
     }
 
     fn open(library: &SharedLibrary, index: usize) -> Result<Self> {
@@ -173,12 +193,13 @@ unsafe impl Vendor for Gpu {
 
     fn alloc(&self, bytes: usize) -> Result<*mut c_void> {
         // SAFETY: it writes one address.
-        Ok(out(|memory| unsafe { cuda!(self.driver, cuMemAlloc_v2(memory, bytes)) })? as _)
+        let alloc = |memory| unsafe { cuda!(self.driver, cuMemAlloc_v2(memory, bytes)) };
+        Ok(self.driver.beside_captures(|| out(alloc))? as _)
     }
 
     unsafe fn free(&self, memory: *mut c_void) -> Result<()> {
         // SAFETY: the caller vouches for the memory.
-        unsafe { cuda!(self.driver, cuMemFree_v2(memory as _)) }
+        self.driver.beside_captures(|| unsafe { cuda!(self.driver, cuMemFree_v2(memory as _)) })
     }
 
     /// The driver reads pageable host memory during the call, before the stream's earlier work.
@@ -214,7 +235,8 @@ unsafe impl Vendor for Gpu {
 
     unsafe fn query_stream(&self, stream: *mut c_void) -> Result<Progress> {
         // SAFETY: the caller vouches for the stream.
-        self.driver.progress("cuStreamQuery", unsafe { (self.driver.cuStreamQuery)(stream.cast()) })
+        let query = || unsafe { (self.driver.cuStreamQuery)(stream.cast()) };
+        self.driver.beside_captures(|| self.driver.progress("cuStreamQuery", query()))
     }
 
     unsafe fn record_event(&self, stream: *mut c_void) -> Result<*mut c_void> {
@@ -229,7 +251,8 @@ unsafe impl Vendor for Gpu {
 
     unsafe fn query_event(&self, event: *mut c_void) -> Result<Progress> {
         // SAFETY: the caller vouches for the event.
-        self.driver.progress("cuEventQuery", unsafe { (self.driver.cuEventQuery)(event.cast()) })
+        let query = || unsafe { (self.driver.cuEventQuery)(event.cast()) };
+        self.driver.beside_captures(|| self.driver.progress("cuEventQuery", query()))
     }
 
     unsafe fn wait_for_event(&self, event: *mut c_void, stream: *mut c_void) -> Result<()> {
@@ -240,5 +263,38 @@ unsafe impl Vendor for Gpu {
     unsafe fn destroy_event(&self, event: *mut c_void) -> Result<()> {
         // SAFETY: the caller vouches for the event.
         unsafe { cuda!(self.driver, cuEventDestroy_v2(event.cast())) }
+    }
+
+    #[inline]
+    unsafe fn is_capturing(&self, stream: *mut c_void) -> Result<bool> {
+        // SAFETY: the caller vouches for the stream.
+        unsafe { self.driver.is_capturing(stream.cast()) }
+    }
+
+    /// The strictest mode, which is also PyTorch's default.
+    unsafe fn begin_capture(&self, stream: *mut c_void) -> Result<()> {
+        let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
+        // SAFETY: the caller vouches for the stream.
+        unsafe { cuda!(self.driver, cuStreamBeginCapture_v2(stream.cast(), mode)) }
+    }
+
+    unsafe fn end_capture(&self, stream: *mut c_void) -> Result<*mut c_void> {
+        // SAFETY: the caller vouches for the stream.
+        Ok(unsafe { self.driver.end_capture(stream.cast()) }?.cast())
+    }
+
+    unsafe fn launch_graph(&self, graph: *mut c_void, stream: *mut c_void) -> Result<()> {
+        // SAFETY: the caller vouches for both.
+        unsafe { cuda!(self.driver, cuGraphLaunch(graph.cast(), stream.cast())) }
+    }
+
+    unsafe fn destroy_graph(&self, graph: *mut c_void) -> Result<()> {
+        // SAFETY: the caller vouches for the graph.
+        unsafe { cuda!(self.driver, cuGraphExecDestroy(graph.cast())) }
+    }
+
+    unsafe fn retain_in_graph(&self, stream: *mut c_void, owner: Box<dyn Send>) -> Result<()> {
+        // SAFETY: the caller vouches for the stream.
+        unsafe { self.driver.retain_in_graph(stream.cast(), owner) }
     }
 }

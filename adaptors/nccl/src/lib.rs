@@ -5,6 +5,7 @@
 mod driver;
 mod folders;
 mod gpu;
+mod graphs;
 mod one_rank;
 mod sharing;
 

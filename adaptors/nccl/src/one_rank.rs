@@ -5,7 +5,7 @@
 
 use std::ffi::c_void;
 
-use cclkit_adaptor::{Collective, CopyKind, DType, Memcpy, Op, Result, tracing};
+use cclkit_adaptor::{Collective, CopyKind, DType, Error, Memcpy, Op, Result, tracing};
 use cclkit_nccl_like::Vendor;
 
 /// The kernel has a block for each of these, and 32 at most. It loses nothing of a whole number of
@@ -47,6 +47,12 @@ fn part(mut call: Collective, first: usize, count: usize) -> Collective {
 /// # Safety
 /// As above, and an element is one byte.
 unsafe fn scale_on_host(gpu: &impl Vendor, call: Collective, stream: *mut c_void) -> Result<()> {
+    // SAFETY: the caller vouches for the stream.
+    if unsafe { gpu.is_capturing(stream) }? {
+        let cause =
+            format!("NCCL cannot scale {} on one rank, so this cannot be captured", call.dtype);
+        return Err(Error::unsupported(cause).with_help("make this call outside the capture"));
+    }
     tracing::debug!("NCCL cannot scale {} on one rank, so it goes through the host", call.dtype);
     let factor = call.factor.to_f64(call.dtype);
     for first in (0..call.count).step_by(MOST_STAGED) {

@@ -15,6 +15,9 @@ type Handle = *mut c_void;
 /// A cache line, unless the profile asks for more.
 const HOST_ALIGNMENT: usize = 64;
 
+/// The number of `cudaStreamCaptureModeRelaxed`.
+const RELAXED: i32 = 2;
+
 /// What a profile declares beyond the library's functions.
 #[derive(Clone, Debug)]
 pub(crate) struct Declared {
@@ -45,6 +48,19 @@ impl Device {
     unsafe fn call(&self, name: Name, parameters: &[usize]) -> Result<()> {
         // SAFETY: the caller vouches for the parameters.
         self.runtime.as_ref().map_or(Ok(()), |runtime| unsafe { runtime.call(name, parameters) })
+    }
+
+    /// Runs `calls` that have nothing to do with any capture, and must not invalidate one.
+    fn beside_captures<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
+        let (name, mut mode) = (Name::ThreadExchangeStreamCaptureMode, RELAXED);
+        if !self.runtime.as_ref().is_some_and(|runtime| runtime.has(name)) {
+            return calls();
+        }
+        // SAFETY: it swaps one mode with the thread's.
+        let mut swap = || unsafe { self.call(name, &[&raw mut mode as usize]) };
+        swap()?;
+        let (outcome, restored) = (calls(), swap());
+        outcome.and_then(|value| restored.map(|()| value))
     }
 
     /// The handle that `name` leaves in its last parameter; null on host memory.
@@ -94,7 +110,9 @@ unsafe impl Vendor for Device {
 
     fn capabilities(&self, found: Capabilities) -> Capabilities {
         let Declared { features, device_type, max_world_size, alignment, .. } = &self.declared;
-        let found = features.iter().copied().fold(found, Capabilities::with);
+        let detects = self.runtime.as_ref().is_some_and(|it| it.has(Name::StreamIsCapturing));
+        let features = features.iter().copied().chain(detects.then_some(Feature::CaptureStatus));
+        let found = features.fold(found, Capabilities::with);
         let found = device_type.iter().fold(found, |found, name| found.with_device_type(name));
         found
             .with_max_world_size(*max_world_size)
@@ -107,14 +125,8 @@ unsafe impl Vendor for Device {
     #[inline]
     fn on_device<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let Some(runtime) = &self.runtime else { return work() };
-        let mut theirs = self.index;
-        if runtime.has(Name::GetDevice) && !IS_OURS.with(|&is_ours| is_ours) {
-            // SAFETY: it writes one index. Some runtimes fail where the thread has no device yet.
-            let current = out(|index: *mut usize| unsafe {
-                runtime.call(Name::GetDevice, &[index as usize])
-            });
-            theirs = current.ok().filter(|&index| index as i32 >= 0).unwrap_or(self.index);
-        }
+        let is_ours = IS_OURS.with(|&is_ours| is_ours);
+        let theirs = (!is_ours).then(|| runtime.current_device()).flatten().unwrap_or(self.index);
         // SAFETY: it takes an index.
         let switch = |index| unsafe { runtime.call(Name::SetDevice, &[index]) };
         switch(self.index)?;
@@ -183,7 +195,9 @@ unsafe impl Vendor for Device {
         // SAFETY: the caller vouches for the stream.
         unsafe {
             match self.runtime.as_ref().filter(|runtime| runtime.has(Name::StreamQuery)) {
-                Some(runtime) => runtime.query(Name::StreamQuery, stream as usize),
+                Some(runtime) => {
+                    self.beside_captures(|| runtime.query(Name::StreamQuery, stream as usize))
+                }
                 None => {
                     self.call(Name::StreamSynchronize, &[stream as usize]).map(|()| Progress::Done)
                 }
@@ -217,7 +231,7 @@ unsafe impl Vendor for Device {
     unsafe fn query_event(&self, event: Handle) -> Result<Progress> {
         let Some(runtime) = &self.runtime else { return Ok(Progress::Done) };
         // SAFETY: the caller vouches for the event.
-        unsafe { runtime.query(Name::EventQuery, event as usize) }
+        self.beside_captures(|| unsafe { runtime.query(Name::EventQuery, event as usize) })
     }
 
     unsafe fn wait_for_event(&self, event: Handle, stream: Handle) -> Result<()> {
@@ -228,5 +242,39 @@ unsafe impl Vendor for Device {
     unsafe fn destroy_event(&self, event: Handle) -> Result<()> {
         // SAFETY: the caller vouches for the event.
         unsafe { self.call(Name::EventDestroy, &[event as usize]) }
+    }
+
+    #[inline]
+    unsafe fn is_capturing(&self, stream: Handle) -> Result<bool> {
+        // SAFETY: the caller vouches for the stream, and it writes one number, of any width.
+        let ask = |status: *mut usize| unsafe {
+            self.call(Name::StreamIsCapturing, &[stream as usize, status as usize])
+        };
+        Ok(out(ask)? != 0)
+    }
+
+    unsafe fn begin_capture(&self, stream: Handle) -> Result<()> {
+        // SAFETY: the caller vouches for the stream.
+        unsafe { self.call(Name::StreamBeginCapture, &[stream as usize]) }
+    }
+
+    unsafe fn end_capture(&self, stream: Handle) -> Result<Handle> {
+        // SAFETY: the caller vouches for the stream, and the graph is the one that its capture made.
+        unsafe {
+            let graph = self.make(Name::StreamEndCapture, &[stream as usize])? as usize;
+            let made =
+                out(|made: *mut Handle| self.call(Name::GraphInstantiate, &[made as usize, graph]));
+            self.call(Name::GraphDestroy, &[graph]).and(made)
+        }
+    }
+
+    unsafe fn launch_graph(&self, graph: Handle, stream: Handle) -> Result<()> {
+        // SAFETY: the caller vouches for both.
+        unsafe { self.call(Name::GraphLaunch, &[graph as usize, stream as usize]) }
+    }
+
+    unsafe fn destroy_graph(&self, graph: Handle) -> Result<()> {
+        // SAFETY: the caller vouches for the graph.
+        unsafe { self.call(Name::GraphExecDestroy, &[graph as usize]) }
     }
 }

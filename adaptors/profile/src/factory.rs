@@ -66,6 +66,22 @@ impl Factory for Named {
         profile.runtime(&profile.load()?, 0)?.as_ref().map(count_devices).transpose()
     }
 
+    fn current_device(&self) -> Result<Option<usize>> {
+        let profile = self.profile()?;
+        Ok(profile.runtime(&profile.load()?, 0)?.as_ref().and_then(Runtime::current_device))
+    }
+
+    fn select_device(&self, index: usize) -> Result<()> {
+        let profile = self.profile()?;
+        let runtime =
+            profile.runtime(&profile.load()?, index)?.filter(|it| it.has(Name::GetDevice));
+        let runtime =
+            runtime.ok_or_else(|| Error::unsupported("the profile has no `GetDevice`"))?;
+        count_devices(&runtime)?;
+        // SAFETY: it takes an index.
+        unsafe { runtime.call(Name::SetDevice, &[index]) }
+    }
+
     fn rank_environment(&self, local_rank: usize, local_ranks: usize) -> Result<RankEnvironment> {
         let mut environment = RankEnvironment::default();
         environment.variables = self.profile()?.environment.of_rank(local_rank, local_ranks);

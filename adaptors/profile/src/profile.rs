@@ -51,7 +51,8 @@ pub(crate) const KEYS: [(&str, &[&str]); 3] = [
 ];
 
 /// The features that follow from the functions and from `memory`, or that the engine cannot keep.
-const NOT_DECLARABLE: [Feature; 6] = [
+const NOT_DECLARABLE: [Feature; 7] = [
+    Feature::CaptureStatus,
     Feature::HostMemory,
     Feature::Events,
     Feature::AdoptStream,
@@ -113,8 +114,17 @@ impl Profile {
             null_input: flag("null_input", true)?,
             null_output: flag("null_output", true)?,
         };
-        let runtime =
-            || RuntimeProfile::read(document, variable("RUNTIME_LIBRARY"), connects_on_first_use);
+        // Host memory has no streams to capture.
+        declared.features.retain(|&feature| feature != Feature::Capture || !on_host);
+        let captures = declared.features.contains(&Feature::Capture);
+        let runtime = || {
+            RuntimeProfile::read(
+                document,
+                variable("RUNTIME_LIBRARY"),
+                connects_on_first_use,
+                captures,
+            )
+        };
         Ok(Self {
             location: Location::read(document, files, variable("LIBRARY"))?,
             runtime: (!on_host).then(runtime).transpose()?.map(Arc::new),

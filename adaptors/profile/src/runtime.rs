@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cclkit_adaptor::{CopyKind, Error, Progress, Result};
 use cclkit_nccl_like::engine::{Function, Kind, Prototype};
-use cclkit_nccl_like::{SharedLibrary, text};
+use cclkit_nccl_like::{SharedLibrary, out, text};
 
 use crate::document::{Document, Entry, Place};
 use crate::functions::{self, Context, Wanted};
@@ -47,6 +47,11 @@ prototypes! {
     StreamBeginCapture(stream: In);
     StreamEndCapture(stream: In, graph: Out);
     GraphDestroy(graph: In);
+    StreamIsCapturing(stream: In, capturing: Out);
+    GraphInstantiate(executable: Out, graph: In);
+    GraphLaunch(executable: In, stream: In);
+    GraphExecDestroy(executable: In);
+    ThreadExchangeStreamCaptureMode(mode: Out);
 }
 
 /// One of each group will do.
@@ -64,13 +69,17 @@ pub const REQUIRED: &[&[&str]] = &[
 /// For `connects_on_first_use`.
 const CAPTURE: &[&[&str]] = &[&["StreamBeginCapture"], &["StreamEndCapture"], &["GraphDestroy"]];
 
+/// For the feature `capture`, beside those.
+const GRAPHS: &[&[&str]] =
+    &[&["StreamIsCapturing"], &["GraphInstantiate"], &["GraphLaunch"], &["GraphExecDestroy"]];
+
 /// What the profile says.
 #[derive(Debug)]
 pub(crate) struct RuntimeProfile {
     /// `None` for one that the collective library holds, or is linked to.
     location: Option<Location>,
     functions: Vec<Wanted>,
-    needs_capture: bool,
+    required: Vec<&'static [&'static str]>,
     /// To the device, to the host, and on the device.
     copy_kinds: [i32; 3],
     not_ready: Vec<i32>,
@@ -78,7 +87,14 @@ pub(crate) struct RuntimeProfile {
 }
 
 impl RuntimeProfile {
-    pub(crate) fn read(document: &Document, variable: String, needs_capture: bool) -> Result<Self> {
+    pub(crate) fn read(
+        document: &Document,
+        variable: String,
+        connects_on_first_use: bool,
+        captures: bool,
+    ) -> Result<Self> {
+        let groups =
+            [(REQUIRED, true), (CAPTURE, connects_on_first_use || captures), (GRAPHS, captures)];
         let prefix = document.require("runtime", "prefix", r#""cuda""#)?;
         let context = Context { prefix, id_bytes: 0, has_streams: true };
         let kind = |key, example| document.require("runtime", key, example)?.number();
@@ -87,7 +103,7 @@ impl RuntimeProfile {
         Ok(Self {
             location: files.map(|files| Location::read(document, files, variable)).transpose()?,
             functions: functions::read(document, FUNCTIONS, PROTOTYPES, &context)?,
-            needs_capture,
+            required: groups.iter().filter(|it| it.1).flat_map(|it| it.0).copied().collect(),
             copy_kinds: [kind("to_device", "1")?, kind("to_host", "2")?, kind("on_device", "3")?],
             not_ready: not_ready.items().iter().map(Entry::number).collect::<Result<_>>()?,
             not_ready_place: not_ready.place.clone(),
@@ -109,8 +125,7 @@ impl Runtime {
     ) -> Result<Self> {
         let library =
             profile.location.as_ref().map_or_else(|| Ok(collectives.clone()), Location::load)?;
-        let required = [REQUIRED, if profile.needs_capture { CAPTURE } else { &[] }].concat();
-        check_functions(&library, &profile.functions, &required, FUNCTIONS)?;
+        check_functions(&library, &profile.functions, &profile.required, FUNCTIONS)?;
         let find = |prototype: &Prototype| {
             let wanted = profile.functions.iter().find(|it| it.name == prototype.name)?;
             Function::find(&library, &wanted.binding, device)
@@ -121,6 +136,14 @@ impl Runtime {
     #[inline]
     pub(crate) fn has(&self, name: Name) -> bool {
         self.functions[name as usize].is_some()
+    }
+
+    /// The calling thread's device. Some runtimes fail where the thread has none yet.
+    #[inline]
+    pub(crate) fn current_device(&self) -> Option<usize> {
+        // SAFETY: it writes one index.
+        let ask = |index: *mut usize| unsafe { self.call(Name::GetDevice, &[index as usize]) };
+        self.has(Name::GetDevice).then(|| out(ask).ok())?.filter(|&index| index as i32 >= 0)
     }
 
     pub(crate) fn copy_kind(&self, kind: CopyKind) -> usize {

@@ -12,6 +12,9 @@ int cuStreamCreate(Handle *, unsigned), cuStreamDestroy_v2(Handle), cuStreamQuer
     cuStreamWaitEvent(Handle, Handle, unsigned);
 int cuEventCreate(Handle *, unsigned), cuEventRecord(Handle, Handle), cuEventQuery(Handle), cuEventDestroy_v2(Handle);
 int cuStreamBeginCapture_v2(Handle, int), cuStreamEndCapture(Handle, Handle *), cuGraphDestroy(Handle);
+int cuStreamIsCapturing(Handle, int *), cuThreadExchangeStreamCaptureMode(int *);
+int cuGraphInstantiateWithFlags(Handle *, Handle, unsigned long long), cuGraphLaunch(Handle, Handle),
+    cuGraphExecDestroy(Handle);
 
 enum { INVALID_DIRECTION = 21 };
 
@@ -47,3 +50,10 @@ int cudaEventDestroy(Handle event) { return cuEventDestroy_v2(event); }
 int cudaStreamBeginCapture(Handle stream, int mode) { return cuStreamBeginCapture_v2(stream, mode); }
 int cudaStreamEndCapture(Handle stream, Handle *graph) { return cuStreamEndCapture(stream, graph); }
 int cudaGraphDestroy(Handle graph) { return cuGraphDestroy(graph); }
+int cudaStreamIsCapturing(Handle stream, int *status) { return cuStreamIsCapturing(stream, status); }
+int cudaThreadExchangeStreamCaptureMode(int *mode) { return cuThreadExchangeStreamCaptureMode(mode); }
+int cudaGraphInstantiateWithFlags(Handle *made, Handle graph, unsigned long long flags) {
+    return cuGraphInstantiateWithFlags(made, graph, flags);
+}
+int cudaGraphLaunch(Handle graph, Handle stream) { return cuGraphLaunch(graph, stream); }
+int cudaGraphExecDestroy(Handle graph) { return cuGraphExecDestroy(graph); }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cclkit_adaptor::{
-    Adaptor, Call, Cancel, Capabilities, Collective, Error, Event, Feature, Init, Library, Memcpy,
-    Op, Open, Progress, RankEnvironment, Result, Transfer,
+    Adaptor, Call, Cancel, Capabilities, Collective, Error, Event, Feature, Graph, Init, Library,
+    Memcpy, Op, Open, Progress, RankEnvironment, Result, Transfer,
 };
 
 use crate::api::Api;
@@ -77,6 +77,14 @@ impl<V: Vendor> Adaptor for NcclLike<V> {
         devices::<V>(&Api::load::<V>()?).map(Some)
     }
 
+    fn current_device() -> Result<Option<usize>> {
+        V::current_device(&Api::load::<V>()?.library)
+    }
+
+    fn select_device(index: usize) -> Result<()> {
+        V::select_device(&Api::load::<V>()?.library, index)
+    }
+
     fn rank_environment(local_rank: usize, local_ranks: usize) -> Result<RankEnvironment> {
         let api = Api::load::<V>()?;
         if local_ranks <= devices::<V>(&api)? {
@@ -134,6 +142,8 @@ impl<V: Vendor> Adaptor for NcclLike<V> {
             (Feature::SelfSend, api.description.self_send && groups),
             (Feature::Abort, api.CommAbort.is_some()),
             (Feature::AsyncError, api.CommGetAsyncError.is_some()),
+            (Feature::Capture, V::CAPTURE),
+            (Feature::Registration, V::REGISTRATION && api.has_registration()),
         ]);
         self.device.capabilities(features.fold(found, Capabilities::with))
     }
@@ -209,6 +219,41 @@ impl<V: Vendor> Adaptor for NcclLike<V> {
 
     fn async_error(&self, comm: &Comm<V>) -> Result<()> {
         comm.async_error()
+    }
+
+    #[inline]
+    fn is_capturing(&self, stream: &Stream<V>) -> Result<bool> {
+        // SAFETY: the stream is alive.
+        self.device.on_device(|| unsafe { self.device.is_capturing(stream.raw()) })
+    }
+
+    fn begin_capture(&self, stream: &Stream<V>) -> Result<()> {
+        // SAFETY: the stream is alive.
+        self.device.on_device(|| unsafe { self.device.begin_capture(stream.raw()) })
+    }
+
+    fn end_capture(&self, stream: &Stream<V>) -> Result<Box<dyn Graph<Stream<V>>>> {
+        stream.end_capture()
+    }
+
+    fn retain_in_graph(&self, stream: &Stream<V>, owner: Box<dyn Send>) -> Result<()> {
+        // SAFETY: the stream is alive.
+        self.device.on_device(|| unsafe { self.device.retain_in_graph(stream.raw(), owner) })
+    }
+
+    unsafe fn register_buffer(
+        &self,
+        comm: &Comm<V>,
+        start: *mut c_void,
+        bytes: usize,
+    ) -> Result<usize> {
+        // SAFETY: the host vouches for the range.
+        unsafe { comm.register(start, bytes) }
+    }
+
+    unsafe fn deregister_buffer(&self, comm: &Comm<V>, handle: usize) -> Result<()> {
+        // SAFETY: the host vouches for the handle.
+        unsafe { comm.deregister(handle) }
     }
 }
 

@@ -124,6 +124,10 @@ api! {
     fn CommDestroy(comm: ncclComm_t) -> ncclResult_t;
     fn CommAbort(comm: ncclComm_t) -> ncclResult_t;
     fn CommGetAsyncError(comm: ncclComm_t, state: *mut ncclResult_t) -> ncclResult_t;
+    fn CommRegister(
+        comm: ncclComm_t, buffer: *mut c_void, bytes: usize, handle: *mut *mut c_void
+    ) -> ncclResult_t;
+    fn CommDeregister(comm: ncclComm_t, handle: *mut c_void) -> ncclResult_t;
     fn GroupStart() -> ncclResult_t;
     fn GroupEnd() -> ncclResult_t;
     fn RedOpCreatePreMulSum(
@@ -235,6 +239,10 @@ impl Api {
 
     fn symbol<'a>(&'a self, name: &'a str) -> &'a str {
         self.description.functions.get(name).map_or(name, |binding| &binding.symbol)
+    }
+
+    pub(crate) fn has_registration(&self) -> bool {
+        self.CommRegister.is_some() && self.CommDeregister.is_some()
     }
 
     pub(crate) fn has_non_blocking(&self) -> bool {

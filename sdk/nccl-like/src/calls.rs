@@ -7,7 +7,7 @@ use std::ptr::{null, null_mut};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use cclkit_adaptor::{Call, Collective, Direction, Error, Op, Result, Transfer};
+use cclkit_adaptor::{Call, Collective, Direction, Error, ErrorKind, Op, Result, Transfer};
 
 use crate::api::{Handle, call, ncclScalarHostImmediate};
 use crate::comm::{Comm, Shared};
@@ -48,6 +48,30 @@ impl<V: Vendor> Comm<V> {
         self.connect_peers(calls)?;
         // SAFETY: the caller's promise.
         self.0.enter(|comm| unsafe { self.0.group(comm, calls, stream.raw()) })
+    }
+
+    /// Zero stands for a registration that the library has no use for, as in NCCL.
+    pub(crate) unsafe fn register(&self, start: Handle, bytes: usize) -> Result<usize> {
+        let (api, mut handle) = (&self.0.api, null_mut());
+        if api.has_registration() {
+            let place = &raw mut handle;
+            // SAFETY: the caller vouches for the range, and it writes one handle.
+            self.0.enter(|comm| unsafe { call!(api, CommRegister(comm, start, bytes, place)) })?;
+        }
+        Ok(handle as usize)
+    }
+
+    pub(crate) unsafe fn deregister(&self, handle: usize) -> Result<()> {
+        if handle == 0 {
+            return Ok(());
+        }
+        let api = &self.0.api;
+        // SAFETY: the caller vouches for the handle.
+        match self.0.enter(|comm| unsafe { call!(api, CommDeregister(comm, handle as Handle)) }) {
+            // An abort ends the registrations too.
+            Err(error) if error.kind() == ErrorKind::Cancelled => Ok(()),
+            outcome => outcome,
+        }
     }
 
     /// An `all_reduce` with the library's own numbers, whatever they mean.

@@ -1,9 +1,9 @@
-//! Streams and events.
+//! Streams, events and graphs.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use cclkit_adaptor::{Event, Progress, Result, tracing};
+use cclkit_adaptor::{Event, Graph, Progress, Result, tracing};
 
 use crate::api::Handle;
 use crate::{Vendor, poll};
@@ -32,6 +32,12 @@ impl<V: Vendor> Queue<V> {
         // SAFETY: the stream is alive.
         let event = self.device.on_device(|| unsafe { self.device.record_event(self.raw()) })?;
         Ok(Box::new(Recorded { device: Arc::clone(&self.device), handle: event as usize }))
+    }
+
+    pub(crate) fn end_capture(&self) -> Result<Box<dyn Graph<Stream<V>>>> {
+        // SAFETY: the stream is alive.
+        let graph = self.device.on_device(|| unsafe { self.device.end_capture(self.raw()) })?;
+        Ok(Box::new(Captured { device: Arc::clone(&self.device), handle: graph as usize }))
     }
 }
 
@@ -72,6 +78,29 @@ impl<V: Vendor> Drop for Recorded<V> {
         let destroy = || unsafe { self.device.destroy_event(self.handle as Handle) };
         if let Err(error) = self.device.on_device(destroy) {
             tracing::warn!("releasing an event: {error}");
+        }
+    }
+}
+
+struct Captured<V: Vendor> {
+    device: Arc<V>,
+    handle: usize,
+}
+
+impl<V: Vendor> Graph<Stream<V>> for Captured<V> {
+    unsafe fn launch(&self, stream: &Stream<V>) -> Result<()> {
+        // SAFETY: both are alive, and the caller vouches for the buffers.
+        let launch = || unsafe { self.device.launch_graph(self.handle as Handle, stream.raw()) };
+        self.device.on_device(launch)
+    }
+}
+
+impl<V: Vendor> Drop for Captured<V> {
+    fn drop(&mut self) {
+        // SAFETY: the graph is ours.
+        let destroy = || unsafe { self.device.destroy_graph(self.handle as Handle) };
+        if let Err(error) = self.device.on_device(destroy) {
+            tracing::warn!("releasing a graph: {error}");
         }
     }
 }

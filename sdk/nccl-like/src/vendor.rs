@@ -26,6 +26,7 @@ impl<const N: usize> IdBytes for [u8; N] {}
 /// | PreMulSum | `RedOpCreatePreMulSum` with `RedOpDestroy` |
 /// | failure | `CommAbort`, `CommGetAsyncError`, `GetErrorString`, `GetLastError` |
 /// | reports | `GetVersion` |
+/// | registration | `CommRegister` with `CommDeregister`, if [`REGISTRATION`](Self::REGISTRATION) is set |
 ///
 /// If `AlltoAll`, `Gather` or `Scatter` is made of the library's own `Send` and `Recv`, as NCCL's
 /// are, it can take a program's message. Give it an empty name in [`RENAMED`](Self::RENAMED), and
@@ -85,6 +86,13 @@ pub unsafe trait Vendor: Sized + Send + Sync + 'static {
     /// Whether the four methods on events are implemented.
     const EVENTS: bool = false;
 
+    /// Whether the library's calls can be captured in a graph as NCCL's can, and the methods from
+    /// [`is_capturing`](Self::is_capturing) to [`destroy_graph`](Self::destroy_graph) are implemented.
+    const CAPTURE: bool = false;
+
+    /// Whether `CommRegister` and `CommDeregister` are used, where the library exports them.
+    const REGISTRATION: bool = false;
+
     /// How many devices there are. `library` is the collective library, which also reaches the
     /// functions of a runtime that it is linked to.
     fn device_count(library: &SharedLibrary) -> Result<usize>;
@@ -116,6 +124,17 @@ pub unsafe trait Vendor: Sized + Send + Sync + 'static {
     /// Where the library is installed, if the system's loader may not know.
     fn folders() -> Vec<PathBuf> {
         Vec::new()
+    }
+
+    /// The device that the calling thread has selected, if any. With it,
+    /// [`on_device`](Self::on_device) must put that device back.
+    fn current_device(library: &SharedLibrary) -> Result<Option<usize>> {
+        Ok(None)
+    }
+
+    /// Selects the calling thread's device, for the suite.
+    fn select_device(library: &SharedLibrary, index: usize) -> Result<()> {
+        Err(Error::unsupported("the adaptor has no current device"))
     }
 
     /// The device's model, for reports.
@@ -193,8 +212,42 @@ pub unsafe trait Vendor: Sized + Send + Sync + 'static {
     unsafe fn destroy_event(&self, event: *mut c_void) -> Result<()> {
         Err(no_events())
     }
+
+    /// Whether the stream is being captured.
+    unsafe fn is_capturing(&self, stream: *mut c_void) -> Result<bool> {
+        Err(no_capture())
+    }
+
+    /// Starts to capture the stream.
+    unsafe fn begin_capture(&self, stream: *mut c_void) -> Result<()> {
+        Err(no_capture())
+    }
+
+    /// Ends the capture, and returns a graph that is ready to launch, such as a `cudaGraphExec_t`.
+    unsafe fn end_capture(&self, stream: *mut c_void) -> Result<*mut c_void> {
+        Err(no_capture())
+    }
+
+    /// Puts the graph's work on the stream.
+    unsafe fn launch_graph(&self, graph: *mut c_void, stream: *mut c_void) -> Result<()> {
+        Err(no_capture())
+    }
+
+    /// Releases a graph, whose launches may be unfinished.
+    unsafe fn destroy_graph(&self, graph: *mut c_void) -> Result<()> {
+        Err(no_capture())
+    }
+
+    /// As [`Adaptor::retain_in_graph`](cclkit_adaptor::Adaptor::retain_in_graph).
+    unsafe fn retain_in_graph(&self, stream: *mut c_void, owner: Box<dyn Send>) -> Result<()> {
+        Ok(())
+    }
 }
 
 fn no_events() -> Error {
     Error::unsupported("`EVENTS` is true, but a method on events is not implemented")
+}
+
+fn no_capture() -> Error {
+    Error::unsupported("`CAPTURE` is true, but a method on graphs is not implemented")
 }

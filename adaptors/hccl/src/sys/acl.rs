@@ -7,6 +7,8 @@ pub type aclrtEventRecordedStatus = i32;
 pub type aclrtMemcpyKind = i32;
 pub type aclrtMemMallocPolicy = i32;
 pub type aclrtStreamStatus = i32;
+pub type aclmdlRICaptureStatus = i32;
+pub type aclmdlRI = *mut c_void;
 pub type aclrtContext = *mut c_void;
 pub type aclrtEvent = *mut c_void;
 pub type aclrtStream = *mut c_void;
@@ -20,6 +22,7 @@ pub const ACL_MEMCPY_DEVICE_TO_DEVICE: aclrtMemcpyKind = 3;
 pub const ACL_MEM_MALLOC_HUGE_FIRST: aclrtMemMallocPolicy = 0;
 pub const ACL_STREAM_STATUS_COMPLETE: aclrtStreamStatus = 0;
 pub const ACL_EVENT_SYNC: u32 = 1;
+pub const ACL_MODEL_RI_CAPTURE_STATUS_NONE: aclmdlRICaptureStatus = 0;
 pub const ACL_STOP_ON_FAILURE: u64 = 1;
 
 cclkit_nccl_like::functions! {
@@ -30,6 +33,7 @@ cclkit_nccl_like::functions! {
         fn aclrtGetVersion(major: *mut i32, minor: *mut i32, patch: *mut i32) -> aclError;
         fn aclrtGetDeviceCount(count: *mut u32) -> aclError;
         fn aclrtSetDevice(index: i32) -> aclError;
+        fn aclrtGetDevice(index: *mut i32) -> aclError;
         fn aclrtGetCurrentContext(context: *mut aclrtContext) -> aclError;
         fn aclrtSetCurrentContext(context: aclrtContext) -> aclError;
         fn aclrtMalloc(
@@ -56,5 +60,14 @@ cclkit_nccl_like::functions! {
             event: aclrtEvent, status: *mut aclrtEventRecordedStatus,
         ) -> aclError;
         fn aclrtDestroyEvent(event: aclrtEvent) -> aclError;
+    }
+}
+
+cclkit_nccl_like::functions! {
+    /// Only the releases that can capture a stream have this.
+    pub struct Capture {
+        fn aclmdlRICaptureGetInfo(
+            stream: aclrtStream, status: *mut aclmdlRICaptureStatus, model: *mut aclmdlRI,
+        ) -> aclError;
     }
 }

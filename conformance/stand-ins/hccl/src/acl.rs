@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use cclkit_adaptor::{CopyKind, Error, Memcpy, Progress};
-use cclkit_sim_machine::{Event, Stream, Work};
+use cclkit_sim_machine::{CaptureMode, Event, Stream, Work};
 use parking_lot::Mutex;
 use stand_in_common::{
     Board, Failure, Handles, Outcome, board, current, exports, last_error, require, set_current,
@@ -112,6 +112,23 @@ exports! {
         require(board(index as usize).is_some(), ACL_ERROR_RT_INVALID_DEVICEID, "no such device")?;
         set_current(board(index as usize));
         Ok(())
+    }
+
+    fn aclrtGetDevice(index: *mut i32) -> aclError {
+        write(index, context()?.device.index() as i32)
+    }
+
+    /// Any work on the stream then invalidates the capture: the stand-in records none.
+    fn aclmdlRICaptureBegin(stream: aclrtStream, _mode: aclmdlRICaptureMode) -> aclError {
+        own_stream(stream)?.begin_capture(CaptureMode::ThreadLocal).map_err(invalid)
+    }
+
+    fn aclmdlRICaptureGetInfo(stream: aclrtStream, status: *mut aclmdlRICaptureStatus, _model: *mut aclmdlRI) -> aclError {
+        write(status, own_stream(stream)?.is_capturing().into())
+    }
+
+    fn aclmdlRICaptureEnd(stream: aclrtStream, _model: *mut aclmdlRI) -> aclError {
+        own_stream(stream)?.end_capture().map(drop).map_err(invalid)
     }
 
     fn aclrtGetCurrentContext(found: *mut aclrtContext) -> aclError {

@@ -1,37 +1,73 @@
-//! Stream capture, as far as a graph that is never launched: NCCL's calls connect, and run nothing.
+//! Stream capture and graphs. The machine holds the rules; this gives them CUDA's names and codes.
 
-use std::collections::BTreeSet;
+use std::ffi::c_ulonglong;
 
-use cclkit_sim_machine::Stream;
-use parking_lot::Mutex;
-use stand_in_common::{Handles, exports, require, write};
+use cclkit_adaptor::Error;
+use cclkit_sim_machine::{CaptureMode, Graph, Stream};
+use stand_in_common::{Failure, Handles, Outcome, exports, require, write};
 
-use crate::cuda::{context, stream_on};
+use crate::cuda::{context, invalid, stream_on};
 use crate::types::*;
 
-static CAPTURING: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
-static GRAPHS: Handles<()> = Handles::new("graph", CUDA_ERROR_INVALID_VALUE);
+static GRAPHS: Handles<Graph> = Handles::new("graph", CUDA_ERROR_INVALID_VALUE);
+static EXECUTABLES: Handles<Graph> = Handles::new("executable graph", CUDA_ERROR_INVALID_VALUE);
 
-pub(crate) fn is_capturing(stream: &Stream) -> bool {
-    CAPTURING.lock().contains(&stream.handle())
+const MODES: [(CUstreamCaptureMode, CaptureMode); 3] = [
+    (CU_STREAM_CAPTURE_MODE_GLOBAL, CaptureMode::Global),
+    (CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, CaptureMode::ThreadLocal),
+    (CU_STREAM_CAPTURE_MODE_RELAXED, CaptureMode::Relaxed),
+];
+
+fn mode(number: CUstreamCaptureMode) -> Outcome<CaptureMode> {
+    let found = MODES.iter().find(|(known, _)| *known == number).map(|&(_, mode)| mode);
+    found.ok_or_else(|| Failure(CUDA_ERROR_INVALID_VALUE, "there is no such capture mode".into()))
+}
+
+pub(crate) fn status(stream: &Stream) -> CUstreamCaptureStatus {
+    match (stream.is_capturing(), stream.check_capture()) {
+        (false, _) => CU_STREAM_CAPTURE_STATUS_NONE,
+        (true, Ok(())) => CU_STREAM_CAPTURE_STATUS_ACTIVE,
+        (true, Err(_)) => CU_STREAM_CAPTURE_STATUS_INVALIDATED,
+    }
 }
 
 exports! {
-    fn cuStreamBeginCapture_v2(stream: CUstream, mode: CUstreamCaptureMode) -> CUresult {
-        require(!stream.is_null(), CUDA_ERROR_INVALID_VALUE, "the default stream cannot be captured")?;
-        let is_relaxed = mode == CU_STREAM_CAPTURE_MODE_RELAXED;
-        require(is_relaxed, CUDA_ERROR_INVALID_VALUE, "the stand-in has only the relaxed mode")?;
-        let is_new = CAPTURING.lock().insert(stream_on(context()?, stream)?.handle());
-        require(is_new, CUDA_ERROR_INVALID_VALUE, "the stream is being captured already")
+    fn cuStreamBeginCapture_v2(stream: CUstream, number: CUstreamCaptureMode) -> CUresult {
+        let rule = "the default stream cannot be captured";
+        require(!stream.is_null(), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, rule)?;
+        let refused = |cause: Error| Failure(CUDA_ERROR_ILLEGAL_STATE, cause.to_string());
+        stream_on(context()?, stream)?.begin_capture(mode(number)?).map_err(refused)
     }
 
     fn cuStreamEndCapture(stream: CUstream, graph: *mut CUgraph) -> CUresult {
-        let was_captured = CAPTURING.lock().remove(&stream_on(context()?, stream)?.handle());
-        require(was_captured, CUDA_ERROR_INVALID_VALUE, "the stream is not being captured")?;
-        write(graph, GRAPHS.insert(()))
+        let ended = stream_on(context()?, stream)?.end_capture();
+        let refused = |cause| Failure(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, invalid(cause).1);
+        write(graph, GRAPHS.insert(ended.map_err(refused)?))
+    }
+
+    fn cuStreamIsCapturing(stream: CUstream, found: *mut CUstreamCaptureStatus) -> CUresult {
+        write(found, status(&stream_on(context()?, stream)?))
+    }
+
+    fn cuThreadExchangeStreamCaptureMode(number: *mut CUstreamCaptureMode) -> CUresult {
+        let before = mode(*number)?.exchange();
+        MODES.iter().filter(|(_, mode)| *mode == before).try_for_each(|&(known, _)| write(number, known))
     }
 
     fn cuGraphDestroy(graph: CUgraph) -> CUresult {
         GRAPHS.remove(graph).map(drop)
+    }
+
+    fn cuGraphInstantiateWithFlags(made: *mut CUgraphExec, graph: CUgraph, flags: c_ulonglong) -> CUresult {
+        require(flags == 0, CUDA_ERROR_INVALID_VALUE, "the stand-in has no flags for a graph")?;
+        write(made, EXECUTABLES.insert(GRAPHS.get(graph)?))
+    }
+
+    fn cuGraphLaunch(graph: CUgraphExec, stream: CUstream) -> CUresult {
+        EXECUTABLES.get(graph)?.launch(&stream_on(context()?, stream)?).map_err(invalid)
+    }
+
+    fn cuGraphExecDestroy(graph: CUgraphExec) -> CUresult {
+        EXECUTABLES.remove(graph).map(drop)
     }
 }

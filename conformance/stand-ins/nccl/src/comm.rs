@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::ffi::{c_char, c_int};
+use std::ffi::{c_char, c_int, c_void};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
@@ -38,6 +38,9 @@ pub(crate) struct Comm {
     pub(crate) factors: Mutex<BTreeMap<ncclRedOp_t, (DType, Scalar)>>,
     /// How many threads are inside a call on it.
     pub(crate) callers: AtomicUsize,
+    /// Each graph with a call of its holds a clone.
+    pub(crate) in_graphs: Arc<()>,
+    registrations: Handles<()>,
     group: OnceLock<Group>,
     aborted: &'static AtomicU32,
     state: Mutex<State>,
@@ -138,6 +141,12 @@ impl Comm {
         Ok(())
     }
 
+    fn wait_for_graphs(&self) {
+        while Arc::strong_count(&self.in_graphs) > 1 {
+            thread::sleep(std::time::Duration::from_millis(1));
+        }
+    }
+
     fn check_unused(&self) -> Outcome {
         let unused = self.callers.load(Ordering::Acquire) == 0;
         require(unused, ncclInvalidUsage, "another thread is inside a call on the communicator")
@@ -168,6 +177,8 @@ unsafe fn init(
         blocking: setting("NCCL_COMM_BLOCKING", u8::from(blocking)) != 0,
         factors: Mutex::default(),
         callers: AtomicUsize::new(0),
+        in_graphs: Arc::default(),
+        registrations: Handles::new("registration", ncclInvalidUsage),
         group: OnceLock::new(),
         aborted: Box::leak(Box::default()),
         state: Mutex::new(State::Idle(Ok(()))),
@@ -236,7 +247,19 @@ exports! {
         write(state, stand_in_common::answer("asynchronously", || comm.poll()))
     }
 
-    /// Waits for the other ranks, and for all the device's work.
+    fn ncclCommRegister(comm: ncclComm_t, buffer: *mut c_void, bytes: usize, handle: *mut *mut c_void) -> ncclResult_t {
+        let comm = COMMS.get(comm)?;
+        comm.check_ready()?;
+        comm.board.device.span(buffer, bytes).map_err(|cause| Failure(ncclInvalidArgument, cause.to_string()))?;
+        write(handle, comm.registrations.insert(()))
+    }
+
+    fn ncclCommDeregister(comm: ncclComm_t, handle: *mut c_void) -> ncclResult_t {
+        let comm = COMMS.get(comm)?;
+        if handle.is_null() { Ok(()) } else { comm.registrations.remove(handle).map(drop) }
+    }
+
+    /// Waits for the other ranks, for all the device's work, and until its graphs are destroyed.
     fn ncclCommDestroy(comm: ncclComm_t) -> ncclResult_t {
         if comm.is_null() {
             return Ok(());
@@ -244,10 +267,12 @@ exports! {
         COMMS.get(comm).and_then(|comm| comm.check_unused().and(comm.check_ready()))?;
         let comm = COMMS.remove(comm)?;
         cuda::wait_for_device(comm.board);
+        comm.wait_for_graphs();
         comm.group().leave().map_err(system)
     }
 
-    /// Ends the communicator's work at once, and then waits for all the device's other work.
+    /// Ends the communicator's work at once, and then waits for all the device's other work and for
+    /// its graphs.
     fn ncclCommAbort(comm: ncclComm_t) -> ncclResult_t {
         if comm.is_null() {
             return Ok(());
@@ -260,6 +285,7 @@ exports! {
             drop(job.join());
         }
         cuda::wait_for_device(comm.board);
+        comm.wait_for_graphs();
         Ok(())
     }
 }

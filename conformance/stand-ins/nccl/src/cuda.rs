@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use cclkit_adaptor::{CopyKind, Error, Memcpy, Progress};
-use cclkit_sim_machine::{Event, Stream, Work};
+use cclkit_sim_machine::{Event, Stream, Work, check_unsafe_call};
 use parking_lot::Mutex;
 use stand_in_common::{
     Board, Failure, Handles, Outcome, board, current, exports, require, set_current, setting, write,
@@ -62,7 +62,7 @@ pub(crate) fn wait_for_device(board: &Board) {
     let ends: Vec<_> = ours
         .map(|stream| &**stream)
         .chain(board.used_default_stream())
-        .map(Stream::record)
+        .map(Stream::end_of_queue)
         .collect();
     drop(streams);
     ends.iter().for_each(|end| drop(end.sync(Duration::MAX)));
@@ -72,9 +72,22 @@ pub(crate) fn generation() -> c_int {
     setting("STAND_IN_SM", 90) / 10
 }
 
-fn invalid(cause: Error) -> Failure {
+pub(crate) fn invalid(cause: Error) -> Failure {
     eprintln!("the CUDA stand-in refuses: {cause}");
     Failure(CUDA_ERROR_INVALID_VALUE, cause.to_string())
+}
+
+fn unsupported_in_capture(cause: Error) -> Failure {
+    Failure(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, invalid(cause).1)
+}
+
+/// The stream, for a call that asks about its work or waits for it.
+fn stream_to_wait_for(handle: CUstream) -> Outcome<Stream> {
+    let stream = stream_on(context()?, handle)?;
+    if stream.is_capturing() {
+        stream.wait().map_err(unsupported_in_capture)?;
+    }
+    check_unsafe_call("a query or a wait").map_err(unsupported_in_capture).map(|()| stream)
 }
 
 fn ready(progress: cclkit_adaptor::Result<Progress>) -> Outcome {
@@ -103,6 +116,19 @@ fn meaning(code: CUresult) -> Option<&'static CStr> {
         CUDA_ERROR_INVALID_HANDLE => c"invalid resource handle",
         CUDA_ERROR_NOT_READY => c"device not ready",
         CUDA_ERROR_ILLEGAL_ADDRESS => c"an illegal memory access was encountered",
+        CUDA_ERROR_ILLEGAL_STATE => c"the operation cannot be performed in the present state",
+        CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED => {
+            c"operation not permitted when stream is capturing"
+        }
+        CUDA_ERROR_STREAM_CAPTURE_INVALIDATED => {
+            c"operation failed due to a previous error during capture"
+        }
+        CUDA_ERROR_STREAM_CAPTURE_ISOLATION => {
+            c"dependency created on uncaptured work in another stream"
+        }
+        CUDA_ERROR_CAPTURED_EVENT => {
+            c"operation not permitted on an event last recorded in a capturing stream"
+        }
         _ => return None,
     })
 }
@@ -162,8 +188,13 @@ exports! {
         Ok(())
     }
 
+    fn cuCtxGetDevice(found: *mut CUdevice) -> CUresult {
+        write(found, context()?.device.index() as CUdevice)
+    }
+
     fn cuMemAlloc_v2(memory: *mut CUdeviceptr, bytes: usize) -> CUresult {
         let board = context()?;
+        check_unsafe_call("allocating").map_err(unsupported_in_capture)?;
         require(bytes > 0, CUDA_ERROR_INVALID_VALUE, "an allocation is not empty")?;
         let exhausted = |cause: Error| Failure(CUDA_ERROR_OUT_OF_MEMORY, cause.to_string());
         write(memory, board.device.alloc(bytes).map_err(exhausted)? as _)
@@ -171,6 +202,7 @@ exports! {
 
     fn cuMemFree_v2(memory: CUdeviceptr) -> CUresult {
         let board = context()?;
+        check_unsafe_call("freeing").map_err(unsupported_in_capture)?;
         wait_for_device(board);
         board.device.free(memory as _).map_err(invalid)
     }
@@ -195,8 +227,8 @@ exports! {
     }
 
     fn cuMemcpyDtoDAsync_v2(dst: CUdeviceptr, src: CUdeviceptr, bytes: usize, stream: CUstream) -> CUresult {
-        let (work, stream) = copy(Memcpy::new(CopyKind::OnDevice, dst as _, src as _, bytes), stream)?;
-        stream.submit(work).map_err(invalid)
+        let (board, copy) = (context()?, Memcpy::new(CopyKind::OnDevice, dst as _, src as _, bytes));
+        stream_on(board, stream)?.enqueue(move || board.device.copy(copy)).map_err(invalid)
     }
 
     fn cuStreamCreate(stream: *mut CUstream, flags: c_uint) -> CUresult {
@@ -212,17 +244,17 @@ exports! {
     }
 
     fn cuStreamQuery(stream: CUstream) -> CUresult {
-        ready(stream_on(context()?, stream)?.sync(Duration::ZERO))
+        ready(stream_to_wait_for(stream)?.sync(Duration::ZERO))
     }
 
     fn cuStreamSynchronize(stream: CUstream) -> CUresult {
-        ready(stream_on(context()?, stream)?.sync(Duration::MAX))
+        ready(stream_to_wait_for(stream)?.sync(Duration::MAX))
     }
 
     fn cuStreamWaitEvent(stream: CUstream, event: CUevent, _flags: c_uint) -> CUresult {
         let stream = stream_on(context()?, stream)?;
         EVENTS.get(event)?.lock().iter().for_each(|point| stream.hold(point));
-        Ok(())
+        stream.check_capture().map_err(|cause| Failure(CUDA_ERROR_STREAM_CAPTURE_ISOLATION, invalid(cause).1))
     }
 
     fn cuEventCreate(event: *mut CUevent, _flags: c_uint) -> CUresult {
@@ -236,7 +268,12 @@ exports! {
     }
 
     fn cuEventQuery(event: CUevent) -> CUresult {
-        ready(EVENTS.get(event)?.lock().as_ref().map_or(Ok(Progress::Done), |point| point.sync(Duration::ZERO)))
+        check_unsafe_call("a query").map_err(unsupported_in_capture)?;
+        let Some(point) = EVENTS.get(event)?.lock().clone() else { return ready(Ok(Progress::Done)) };
+        match point.sync(Duration::ZERO) {
+            Err(cause) if point.is_captured() => Err(Failure(CUDA_ERROR_CAPTURED_EVENT, invalid(cause).1)),
+            progress => ready(progress),
+        }
     }
 
     fn cuEventDestroy_v2(event: CUevent) -> CUresult {

@@ -5,13 +5,13 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use cclkit_adaptor::{Collective, Direction, ErrorKind, Transfer};
+use cclkit_adaptor::{Collective, Direction, ErrorKind, Result, Transfer};
 use cclkit_sim_machine::{Stream, Work};
 use stand_in_common::{Failure, Outcome, exports, require, setting};
 
 use crate::comm::{ANY_COLLECTIVE, COMMS, Comm, GROUP_DEPTH, system};
+use crate::cuda;
 use crate::types::*;
-use crate::{capture, cuda};
 
 /// What a thread has asked for since its outermost `ncclGroupStart`.
 #[derive(Default)]
@@ -113,27 +113,38 @@ impl Launch {
         if !self.collectives.is_empty() {
             group.connect_collective(ANY_COLLECTIVE).map_err(system)?;
         }
-        if capture::is_capturing(&self.stream) {
-            return Ok(());
+        if let Ok(retained) = self.stream.retained() {
+            retained.lock().push(Box::new(Arc::clone(&self.comm.in_graphs)));
         }
-        let collectives = self.collectives.iter().map(|&call| group.data.collective(call));
-        let transfers = (!self.transfers.is_empty()).then(|| group.data.transfers(&self.transfers));
-        for work in collectives.chain(transfers) {
-            // NCCL checks no pointer: a bad one faults later. An aborted kernel just ends.
-            let kernel =
-                work.unwrap_or_else(|cause| Work::new(|| Err(cause))).map_outcome(|outcome| {
-                    if let Some(cause) =
-                        outcome.err().filter(|cause| cause.kind() != ErrorKind::Cancelled)
-                    {
-                        cuda::fault(&cause);
-                    }
-                    Ok(())
-                });
-            self.stream
-                .submit(kernel.after(*LATENCY))
-                .map_err(|cause| Failure(ncclInvalidUsage, cause.to_string()))?;
+        for &call in &self.collectives {
+            self.enqueue(move |data| data.collective(call))?;
         }
-        Ok(())
+        let transfers = self.transfers.clone();
+        if transfers.is_empty() {
+            Ok(())
+        } else {
+            self.enqueue(move |data| data.transfers(&transfers))
+        }
+    }
+
+    fn enqueue(
+        &self,
+        make: impl Fn(&cclkit_sim_machine::Comm) -> Result<Work> + Send + Sync + 'static,
+    ) -> Outcome {
+        // NCCL checks no pointer: a bad one faults later. An aborted kernel just ends.
+        let hide = |outcome: Result<()>| {
+            if let Some(cause) = outcome.err().filter(|cause| cause.kind() != ErrorKind::Cancelled)
+            {
+                cuda::fault(&cause);
+            }
+            Ok(())
+        };
+        let data = self.comm.group().data.clone();
+        let kernel = move || {
+            let work = make(&data).unwrap_or_else(|cause| Work::new(|| Err(cause)));
+            Ok(work.map_outcome(hide).after(*LATENCY))
+        };
+        self.stream.enqueue(kernel).map_err(|cause| Failure(ncclInvalidUsage, cause.to_string()))
     }
 }
 

@@ -12,6 +12,7 @@ mod cuda;
 mod group;
 #[allow(missing_docs, reason = "NVIDIA's headers document them")]
 mod types;
+mod user_objects;
 mod version;
 
 pub use calls::*;
@@ -20,3 +21,4 @@ pub use comm::*;
 pub use cuda::*;
 pub use group::*;
 pub use types::*;
+pub use user_objects::*;
