@@ -73,6 +73,14 @@ rules! {
     OutlivesPeer = (50, "a peer's death crashes no other rank"),
     Overflow = (51, "a sum that overflows is infinite"),
     Subnormals = (52, "subnormal numbers are kept"),
+    NothingRuns = (53, "nothing runs at capture"),
+    Replay = (54, "each launch of a graph makes its calls on the data that is there then"),
+    LaunchOrder = (55, "launches and eager calls on one communicator keep their order"),
+    SeparateGraphs = (56, "two graphs do not share state"),
+    FirstCaptured = (57, "a communicator's first call may be a captured one"),
+    Registration = (58, "registering a buffer changes no result"),
+    Deregistration = (59, "nothing of a registration outlasts it"),
+    CurrentDevice = (60, "the calling thread's current device is left as it was"),
 }
 
 impl Display for Rule {

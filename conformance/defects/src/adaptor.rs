@@ -1,13 +1,14 @@
 //! The adaptor that hosts see. It passes every call through the chosen defect.
 
+use std::cell::Cell;
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use cclkit_adaptor::{
-    Adaptor, AllToAllV, Capabilities, Collective, Event, Feature, Init, Library, Memcpy, Open,
-    Progress, Result, Transfer,
+    Adaptor, AllToAllV, Capabilities, Collective, Error, Event, Feature, Graph, Init, Library,
+    Memcpy, Open, Progress, Result, Transfer,
 };
 use cclkit_host::Config;
 use cclkit_host::driver::{CommHandle, DeviceHandle, StreamHandle};
@@ -16,10 +17,14 @@ use parking_lot::{Mutex, RwLock};
 use crate::block::MARGIN;
 use crate::catalogue;
 use crate::defect::{Defect, Joining};
+use crate::graphs::{Captured, Graphs};
+use crate::registration::{self, Registered};
 use crate::request::{Request, Varied};
 use crate::site::{Site, bits};
-use crate::stream::{Stream, Streams};
+use crate::stream::{Node, Stream, Streams};
 use crate::wrapped::{self, Comm};
+
+thread_local!(static CURRENT_DEVICE: Cell<Option<usize>> = const { Cell::new(None) });
 
 pub(crate) struct Defective {
     defect: &'static Defect,
@@ -37,31 +42,86 @@ pub(crate) struct Defective {
 impl Defective {
     /// # Safety
     /// As for the trait's method that `request` stands for.
-    unsafe fn submit(&self, comm: &Arc<Comm>, mut request: Request, stream: &Stream) -> Result<()> {
-        let (defect, comm) = (self.defect, Arc::clone(comm));
-        let mut early_input = Vec::new();
-        if defect.streams == Streams::ReadingEarly {
-            // SAFETY: the memory is valid; that earlier work may still write it is the defect.
-            early_input = unsafe { Site::new(&comm, &request) }.input().read();
-            if let (Request::Collective(call), false) = (&mut request, early_input.is_empty()) {
-                call.send = early_input.as_ptr().cast();
-            }
+    unsafe fn submit(&self, comm: &Arc<Comm>, request: Request, stream: &Stream) -> Result<()> {
+        let defect = self.defect;
+        if defect.selects_device {
+            CURRENT_DEVICE.set(Some(self.index));
         }
-        comm.unfinished.lock().push_back(request.bytes());
-        stream.communicate(move || {
-            // Calls that overtake each other must still take turns in the wrapped adaptor.
-            let _guard = match defect.streams {
-                Streams::Unordered => (None, Some(comm.running.write())),
-                _ => (Some(comm.running.read()), None),
-            };
-            // SAFETY: the caller keeps the buffers until the stream has passed, and `alloc` gave
-            // them their margin.
-            let outcome = defect.run(&unsafe { Site::new(&comm, &request) });
-            comm.unfinished.lock().pop_front();
-            drop(early_input);
-            outcome
-        })
+        // SAFETY: the caller's promise, which holds for each launch too.
+        unsafe {
+            if let Some(nodes) = &mut *stream.capture.lock() {
+                nodes.push(node(defect, comm, request.clone()));
+                if defect.graphs != Some(Graphs::RunAtCapture) {
+                    return Ok(());
+                }
+            }
+            enqueue(defect, comm, request, stream)
+        }
     }
+}
+
+/// # Safety
+/// As for the trait's method that `request` stands for, now and at each use of the result.
+unsafe fn node(defect: &'static Defect, comm: &Arc<Comm>, request: Request) -> Node {
+    // SAFETY: the caller's promise.
+    let input = unsafe { Site::new(comm, &request) }.input().read();
+    let (comm, is_cold) = (Arc::clone(comm), comm.last_end.lock().is_none());
+    *comm.last_captured.lock() = Some(request.clone());
+    Box::new(move |stream| {
+        let mut request = request.clone();
+        match (defect.graphs, &mut request) {
+            (Some(Graphs::FrozenInput), Request::Collective(call)) if !input.is_empty() => {
+                call.send = input.as_ptr().cast();
+            }
+            (Some(Graphs::SharedArguments), request) => {
+                comm.last_captured.lock().iter().for_each(|last| request.clone_from(last));
+            }
+            (Some(Graphs::NeedsWarmUp), _) if is_cold => return Ok(()),
+            _ => {}
+        }
+        // SAFETY: the caller's promise. The suite keeps a graph until its launches have finished.
+        unsafe { enqueue(defect, &comm, request, stream) }
+    })
+}
+
+/// # Safety
+/// As for the trait's method that `request` stands for.
+unsafe fn enqueue(
+    defect: &'static Defect,
+    comm: &Arc<Comm>,
+    mut request: Request,
+    stream: &Stream,
+) -> Result<()> {
+    let mut last_end =
+        defect.graphs.is_some_and(|it| it != Graphs::Unordered).then(|| comm.last_end.lock());
+    last_end.iter().flat_map(|end| end.as_ref()).try_for_each(|end| end.hold(stream))?;
+    let comm = Arc::clone(comm);
+    let mut early_input = Vec::new();
+    if defect.streams == Streams::ReadingEarly {
+        // SAFETY: the memory is valid; that earlier work may still write it is the defect.
+        early_input = unsafe { Site::new(&comm, &request) }.input().read();
+        if let (Request::Collective(call), false) = (&mut request, early_input.is_empty()) {
+            call.send = early_input.as_ptr().cast();
+        }
+    }
+    comm.unfinished.lock().push_back(request.bytes());
+    stream.communicate(move || {
+        // Calls that overtake each other must still take turns in the wrapped adaptor.
+        let _guard = match (defect.streams, defect.graphs) {
+            (Streams::Unordered, _) | (_, Some(Graphs::Unordered)) => {
+                (None, Some(comm.running.write()))
+            }
+            _ => (Some(comm.running.read()), None),
+        };
+        // SAFETY: the caller keeps the buffers until the stream has passed, and `alloc` gave
+        // them their margin.
+        let outcome = defect.run(&unsafe { Site::new(&comm, &request) });
+        comm.unfinished.lock().pop_front();
+        drop(early_input);
+        outcome
+    })?;
+    last_end.iter_mut().for_each(|end| **end = Some(stream.record(defect.streams)));
+    Ok(())
 }
 
 /// Declares methods that only hand their arguments to [`Defective::submit`].
@@ -106,6 +166,15 @@ impl Adaptor for Defective {
         self.capabilities.clone()
     }
 
+    fn current_device() -> Result<Option<usize>> {
+        Ok(CURRENT_DEVICE.get())
+    }
+
+    fn select_device(index: usize) -> Result<()> {
+        CURRENT_DEVICE.set(Some(index));
+        Ok(())
+    }
+
     fn device_name(&self) -> Option<String> {
         Some(format!("CPU (defect: {})", self.defect))
     }
@@ -115,6 +184,9 @@ impl Adaptor for Defective {
     }
 
     unsafe fn free(&self, memory: *mut c_void, bytes: usize) -> Result<()> {
+        if self.defect.registers {
+            registration::note_free(memory.addr()..memory.addr() + bytes);
+        }
         if !(self.defect.frees)(bytes) {
             return Ok(());
         }
@@ -123,14 +195,21 @@ impl Adaptor for Defective {
     }
 
     unsafe fn copy(&self, copy: Memcpy, stream: &Stream) -> Result<()> {
-        stream.submit(move || {
+        let run = move || {
             // Its fields alone, being pointers, could not go to another thread.
             let whole = copy;
             let Memcpy { dst, src, bytes, .. } = whole;
             // SAFETY: all memory is the host's, and the caller keeps it until the stream has passed.
             unsafe { dst.copy_from_nonoverlapping(src, bytes) };
             Ok(())
-        })
+        };
+        let mut capture = stream.capture.lock();
+        let Some(nodes) = &mut *capture else {
+            drop(capture);
+            return stream.submit(run);
+        };
+        nodes.push(Box::new(move |stream| stream.submit(run)));
+        Ok(())
     }
 
     fn create_stream(&self) -> Result<Stream> {
@@ -184,6 +263,9 @@ impl Adaptor for Defective {
             sequence: AtomicU64::new(0),
             unfinished: Mutex::default(),
             running: RwLock::default(),
+            last_end: Mutex::default(),
+            last_captured: Mutex::default(),
+            registrations: Mutex::default(),
             _token: Arc::clone(&self.comm_token),
         }))
     }
@@ -204,6 +286,36 @@ impl Adaptor for Defective {
         comm.cancel.store(1, Ordering::Release);
         Ok(())
     }
+
+    fn is_capturing(&self, stream: &Stream) -> Result<bool> {
+        Ok(stream.capture.lock().is_some())
+    }
+
+    fn begin_capture(&self, stream: &Stream) -> Result<()> {
+        *stream.capture.lock() = Some(Vec::new());
+        Ok(())
+    }
+
+    fn end_capture(&self, stream: &Stream) -> Result<Box<dyn Graph<Stream>>> {
+        let nodes = stream.capture.lock().take();
+        Ok(Box::new(Captured(nodes.ok_or_else(|| Error::invalid_argument("there is no capture"))?)))
+    }
+
+    unsafe fn register_buffer(
+        &self,
+        comm: &Arc<Comm>,
+        start: *mut c_void,
+        bytes: usize,
+    ) -> Result<usize> {
+        let mut all = comm.registrations.lock();
+        all.push(Registered::new(start.addr()..start.addr() + bytes));
+        Ok(all.len() - 1)
+    }
+
+    unsafe fn deregister_buffer(&self, comm: &Arc<Comm>, handle: usize) -> Result<()> {
+        comm.registrations.lock()[handle].is_live = false;
+        Ok(())
+    }
 }
 
 /// The wrapped adaptor's calls, and those of its promises that still hold on the defect's streams.
@@ -219,6 +331,8 @@ fn capabilities(theirs: Capabilities, defect: &Defect) -> Capabilities {
     let kept = [Feature::Deterministic, Feature::Threads, Feature::SelfSend, Feature::SharedDevice];
     let features = kept.map(|feature| (feature, theirs.has(feature))).into_iter().chain([
         (Feature::Abort, true),
+        (Feature::Capture, defect.graphs.is_some()),
+        (Feature::Registration, defect.registers),
         (Feature::HostMemory, !queued),
         (Feature::IndependentTransfers, !queued && theirs.has(Feature::IndependentTransfers)),
         (Feature::NeverBlocks, queued),

@@ -5,6 +5,7 @@ use std::fmt;
 use cclkit_adaptor::{Collective, Feature, Init, Result};
 
 use crate::Draw;
+use crate::graphs::Graphs;
 use crate::request::Request;
 use crate::site::Site;
 use crate::stream::Streams;
@@ -27,6 +28,12 @@ pub(crate) struct Defect {
     pub(crate) frees: fn(usize) -> bool,
     /// The most communicators and streams that it declares; zero for no limit.
     pub(crate) declared_limit: u32,
+    /// How it captures, if it declares that.
+    pub(crate) graphs: Option<Graphs>,
+    /// Whether it declares registration.
+    pub(crate) registers: bool,
+    /// Whether a call leaves its own device current on the thread.
+    pub(crate) selects_device: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -60,6 +67,9 @@ impl Defect {
             record_event: || Ok(()),
             frees: |_| true,
             declared_limit: 0,
+            graphs: None,
+            registers: false,
+            selects_device: false,
         }
     }
 

@@ -2,6 +2,7 @@
 
 use cclkit_adaptor::{AllToAllV, Collective, DType, Transfer};
 
+#[derive(Clone)]
 pub(crate) enum Request {
     Collective(Collective),
     AllToAllV(Varied),

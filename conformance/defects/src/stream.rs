@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cclkit_adaptor::{Event, Progress, Result};
+use parking_lot::Mutex;
 
 use crate::queue::{Mark, Queue};
 
@@ -27,11 +28,16 @@ pub(crate) enum Streams {
     BlindEvents,
 }
 
+/// Puts a captured call on a stream.
+pub(crate) type Node = Box<dyn Fn(&Stream) -> Result<()> + Send + Sync>;
+
 /// Clones are the same stream.
 #[derive(Clone)]
 pub(crate) struct Stream {
     main: Option<Arc<Queue>>,
     private: Option<Arc<Queue>>,
+    /// The calls so far, while it is being captured.
+    pub(crate) capture: Arc<Mutex<Option<Vec<Node>>>>,
     /// Counts it among its device's.
     _token: Arc<()>,
 }
@@ -42,6 +48,7 @@ impl Stream {
         Self {
             main: queue(streams != Streams::Immediate),
             private: queue(streams == Streams::Forked),
+            capture: Arc::default(),
             _token: token,
         }
     }

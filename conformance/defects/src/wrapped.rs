@@ -10,12 +10,14 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use cclkit_adaptor::abi::from_c_text;
-use cclkit_adaptor::{Error, Progress, Result};
+use cclkit_adaptor::{Error, Event, Progress, Result};
 use cclkit_host::Adaptor;
 use cclkit_host::driver::{CommHandle, StreamHandle};
 use parking_lot::{Mutex, RwLock};
 
+use crate::registration::Registered;
 use crate::request::Request;
+use crate::stream::Stream;
 
 const FILE: &str = "libcclkit_shm.so";
 
@@ -51,6 +53,11 @@ pub(crate) struct Comm {
     pub(crate) unfinished: Mutex<VecDeque<usize>>,
     /// Held by each running call.
     pub(crate) running: RwLock<()>,
+    /// The end of its last call, where it orders its calls itself.
+    pub(crate) last_end: Mutex<Option<Box<dyn Event<Stream>>>>,
+    pub(crate) last_captured: Mutex<Option<Request>>,
+    /// A handle is an index.
+    pub(crate) registrations: Mutex<Vec<Registered>>,
     /// Counts it among its device's.
     pub(crate) _token: Arc<()>,
 }

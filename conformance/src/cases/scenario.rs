@@ -57,6 +57,14 @@ worded! {
         StrayReads = "side-effect/reads",
         FloatMode = "side-effect/float-mode",
         Signals = "side-effect/signals",
+        CurrentDevice = "side-effect/current-device",
+        NothingRuns = "capture/nothing-runs",
+        Replay = "capture/replay",
+        LaunchOrder = "capture/order",
+        TwoGraphs = "capture/two-graphs",
+        FirstCaptured = "capture/first-call",
+        Registered = "registration/results",
+        SameAddress = "registration/same-address",
         LeakPerCall = "leak/calls",
         LeakPerStream = "leak/streams",
         LeakPerEvent = "leak/events",
@@ -121,6 +129,14 @@ impl Kind {
             StrayReads => Rule::NoStrayReads,
             FloatMode => Rule::FloatMode,
             Signals => Rule::Signals,
+            CurrentDevice => Rule::CurrentDevice,
+            NothingRuns => Rule::NothingRuns,
+            Replay => Rule::Replay,
+            LaunchOrder => Rule::LaunchOrder,
+            TwoGraphs => Rule::SeparateGraphs,
+            FirstCaptured => Rule::FirstCaptured,
+            Registered => Rule::Registration,
+            SameAddress => Rule::Deregistration,
             LeakPerCall | LeakPerStream | LeakPerEvent | LeakPerAllocation => Rule::NoLeaks,
             CommunicatorsInTurn | CommunicatorsAlive | CommunicatorsFromThreads | StreamsAlive => {
                 Rule::Capacity
@@ -145,6 +161,7 @@ impl Kind {
             Self::FirstUse => Feature::BlocksOnlyOnFirstUse,
             Self::CutShort | Self::KilledPeer | Self::Abort | Self::AbortBeside => Feature::Abort,
             Self::FailedEvent | Self::CrossedMessage => Feature::Abort,
+            _ if self.family() == "capture" => Feature::Capture,
             _ => return None,
         })
     }
@@ -253,6 +270,12 @@ impl Kind {
             StrayReads if ranks <= 3 || level == Level::Full => {
                 (Some(calls), [Some(0), None, None])
             }
+            LaunchOrder if ranks == 1 => return Vec::new(),
+            _ if self.family() == "capture" && (ranks <= 4 || level == Level::Full) => {
+                let is_thorough = ranks == 2 || ranks == 3 || level == Level::Full;
+                (Some(if is_thorough { calls } else { &CALLS[..3] }), [Some(0), None, None])
+            }
+            Registered if ranks == 2 => (Some(calls), [Some(0), None, None]),
             _ if ranks != 2 && (ranks != 3 || level < Level::Full) => return Vec::new(),
             LeakPerCall => (Some(calls), [Some(0), None, None]),
             // Each number is past a round one, at which a table or a counter might end.

@@ -8,8 +8,8 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use cclkit::{
-    AllToAllV, Call, Collective, Communicator, CopyKind, Device, Direction, Memcpy, Memory, Result,
-    Scalar, Stream, Transfer,
+    AllToAllV, Call, Collective, Communicator, CopyKind, Device, Direction, Graph, Memcpy, Memory,
+    Registration, Result, Scalar, Stream, Transfer,
 };
 
 use parking_lot::Mutex;
@@ -64,6 +64,19 @@ pub(super) struct Staged<'arena> {
     arena: PhantomData<&'arena mut Arena>,
 }
 
+/// A graph that holds one image's operation.
+pub(super) struct Captured<'a> {
+    graph: Graph,
+    pub(super) staged: &'a Staged<'a>,
+}
+
+impl Captured<'_> {
+    pub(super) fn launch(&self, stream: &Stream) -> Result<()> {
+        // SAFETY: the image holds the graph's buffers.
+        unsafe { self.graph.launch(stream) }
+    }
+}
+
 /// Where in its memory a buffer lies.
 #[derive(Clone, Copy)]
 pub(super) enum Edge {
@@ -114,6 +127,26 @@ impl Staged<'_> {
     pub(super) fn check(&self) -> Checked {
         // SAFETY: as in `fill`.
         self.image.check(unsafe { std::slice::from_raw_parts(self.host, self.image.bytes) })
+    }
+
+    /// All of the image, as it is on the host.
+    pub(super) fn contents(&self) -> Vec<u8> {
+        // SAFETY: as in `fill`.
+        unsafe { std::slice::from_raw_parts(self.host, self.image.bytes) }.to_vec()
+    }
+
+    /// Registers a part of the image. Drop the result before the arena.
+    pub(super) fn register(&self, part: Range<usize>, comm: &Communicator) -> Result<Registration> {
+        assert!(part.end <= self.image.bytes, "the part lies in the image");
+        // SAFETY: the arena holds these bytes.
+        unsafe { comm.register(self.device.wrapping_add(part.start).cast(), part.len()) }
+    }
+
+    /// Captures the operation in a graph. Drop that before `comm`.
+    pub(super) fn capture(&self, comm: &Communicator, stream: &Stream) -> Result<Captured<'_>> {
+        stream.begin_capture()?;
+        let (outcome, graph) = (self.call(comm, stream), stream.end_capture());
+        outcome.and(graph).map(|graph| Captured { graph, staged: self })
     }
 
     /// The first `count` elements of the output, if the rank has one.

@@ -3,6 +3,7 @@
 //! Where a kind has a blatant form and a subtle one, this is the subtle one.
 
 mod contexts;
+mod graphs;
 mod lifecycle;
 mod long_jobs;
 mod numbers;
@@ -23,6 +24,7 @@ const CONTROLS: &[Defect] = &[
     Defect::named("none"),
     Defect::named("none-queued").on(Streams::Queued),
     long_jobs::DECLARED_LIMITS,
+    graphs::CONTROL,
 ];
 
 fn all() -> impl Iterator<Item = &'static Defect> {
@@ -35,6 +37,7 @@ fn all() -> impl Iterator<Item = &'static Defect> {
         contexts::ALL,
         sizes::ALL,
         long_jobs::ALL,
+        graphs::ALL,
     ]
     .into_iter()
     .flatten()

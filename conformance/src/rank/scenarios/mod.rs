@@ -3,6 +3,7 @@
 //! A pause only makes a defect likelier to show. No verdict depends on how long anything takes.
 
 mod capacity;
+mod capture;
 mod claims;
 mod faults;
 mod leaks;
@@ -10,6 +11,7 @@ mod lifecycle;
 mod messages;
 mod order;
 mod program;
+mod registration;
 mod side_effects;
 mod split;
 mod thresholds;
@@ -104,6 +106,14 @@ pub(super) fn run(rig: &Rig, arena: &mut Arena, scenario: Scenario, key: Key) ->
         Kind::StrayReads => scene.reads_at_edges(arena),
         Kind::FloatMode => scene.float_mode_is_kept(arena)?,
         Kind::Signals => scene.signals_are_kept(arena)?,
+        Kind::CurrentDevice => scene.current_device_is_kept(arena)?,
+        Kind::NothingRuns => scene.nothing_runs_at_capture(arena)?,
+        Kind::Replay => scene.replay_reads_new_data(arena)?,
+        Kind::LaunchOrder => scene.launches_keep_their_order(arena)?,
+        Kind::TwoGraphs => scene.two_graphs(arena)?,
+        Kind::FirstCaptured => scene.first_call_captured(arena)?,
+        Kind::Registered => scene.registered_buffers(arena),
+        Kind::SameAddress => scene.same_address_again(),
         Kind::LeakPerCall => scene.leak_per_call(arena),
         Kind::LeakPerStream => scene.leak_per_stream(arena),
         Kind::LeakPerEvent => scene.leak_per_event(),

@@ -14,7 +14,7 @@ const MANY: usize = 66_000;
 
 impl Scene<'_> {
     /// Other data, enough to cover `image`.
-    fn decoy(&self, image: &Image, round: usize) -> Image {
+    pub(super) fn decoy(&self, image: &Image, round: usize) -> Image {
         let count = image.bytes.div_ceil(DType::F32.size());
         let operation = Operation::new(Call::AllReduce, DType::F32, self.rig.ranks, count);
         Image::new(

@@ -1,6 +1,6 @@
 //! What a call touches apart from its output.
 
-use cclkit::{Call, DType, Feature, Op};
+use cclkit::{Call, DType, Error, ErrorKind, Feature, Op};
 
 use super::{COUNTS, Scene};
 use crate::cases::{CALLS, Operation};
@@ -72,6 +72,41 @@ impl Scene<'_> {
             self.use_everything(arena, |step| report(own.change(false), step));
         });
         Ok(())
+    }
+
+    /// A thread of the program's has selected another device than the rank's.
+    pub(super) fn current_device_is_kept(&self, arena: &mut Arena) -> Result<(), Skip> {
+        let (rig, link, device) = (self.rig, self.rig.link, self.rig.world.device());
+        let adaptor = device.adaptor();
+        let all = (0..link.must(adaptor.device_count()).unwrap_or(rig.ranks)).collect::<Vec<_>>();
+        let usable = if rig.setup.devices.is_empty() { &all } else { &rig.setup.devices };
+        let other = usable.iter().copied().find(|&index| index != device.index());
+        let other = other.ok_or_else(|| Skip("there is no second device to select".to_owned()))?;
+        let program = || {
+            match adaptor.select_device(other) {
+                Err(error) if error.kind() == ErrorKind::Unsupported => {
+                    return Err(Skip(error.message().to_owned()));
+                }
+                outcome => link.must(outcome),
+            }
+            let check = |step: &str| {
+                let now = link.must(adaptor.current_device());
+                if now != Some(other) {
+                    let now = now.map_or("none".to_owned(), |index| index.to_string());
+                    link.breach(format!("after {step}, the thread's device is {now}, not {other}"));
+                    link.must(adaptor.select_device(other));
+                }
+            };
+            check("selecting a device");
+            self.use_everything(arena, check);
+            Ok(())
+        };
+        std::thread::scope(|scope| {
+            let thread = cclkit::thread_builder("program").spawn_scoped(scope, program);
+            let thread =
+                link.must(thread.map_err(|cause| Error::system("starting a thread", cause)));
+            thread.join().expect("a failure ends the rank without a panic")
+        })
     }
 
     fn require_same_process(&self) -> Result<(), Skip> {
