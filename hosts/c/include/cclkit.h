@@ -39,6 +39,11 @@ typedef struct cclkit_device cclkit_device;
 typedef struct cclkit_event cclkit_event;
 
 /**
+ * A buffer that is registered with a communicator.
+ */
+typedef struct cclkit_registered_buffer cclkit_registered_buffer;
+
+/**
  * A queue of work on a device.
  */
 typedef struct cclkit_stream cclkit_stream;
@@ -291,6 +296,25 @@ cclkit_status cclkit_comm_rank(const struct cclkit_comm *comm, uint32_t *rank, c
 cclkit_status cclkit_comm_world_size(const struct cclkit_comm *comm,
                                      uint32_t *world_size,
                                      char **error);
+
+/**
+ * Tells the adaptor that calls will use this memory, so that it can make them faster.
+ *
+ * It is a hint for this rank alone, and changes no result. On an adaptor that has no use for it, it
+ * succeeds and does nothing. Ranges may overlap, and any thread may call this. The memory must stay
+ * allocated until cclkit_comm_deregister, or until the communicator is destroyed.
+ */
+cclkit_status cclkit_comm_register(const struct cclkit_comm *comm,
+                                   void *start,
+                                   size_t bytes,
+                                   struct cclkit_registered_buffer **buffer,
+                                   char **error);
+
+/**
+ * Ends a registration and releases its handle, before or after the communicator is destroyed. The
+ * calls and graphs that use the memory must have finished.
+ */
+void cclkit_comm_deregister(struct cclkit_registered_buffer *buffer);
 
 /**
  * Returns the error that has ended the communicator, if any. It does not block.

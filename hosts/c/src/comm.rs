@@ -1,9 +1,9 @@
 //! Making, asking and ending communicators.
 
-use std::ffi::c_char;
+use std::ffi::{c_char, c_void};
 use std::ops::RangeInclusive;
 
-use cclkit::{Communicator, Config, Error, Result, UniqueId, parse_timeout};
+use cclkit::{Communicator, Config, Error, Registration, Result, UniqueId, parse_timeout};
 use cclkit_adaptor::abi::{cclkit_status, from_c_text};
 use cclkit_bridge::{array, given};
 
@@ -15,6 +15,11 @@ pub const CCLKIT_NO_COLOUR: i32 = -1;
 
 /// One rank's end of a group of ranks.
 pub struct cclkit_comm(pub(crate) Communicator);
+
+/// A buffer that is registered with a communicator.
+pub struct cclkit_registered_buffer {
+    _registration: Registration,
+}
 
 /// Names one future communicator. Whoever holds it can join, so keep it out of logs.
 #[repr(C)]
@@ -189,6 +194,35 @@ pub extern "C" fn cclkit_comm_world_size(
         *given(world_size, "world_size")? = given(comm, "comm")?.0.world_size() as u32;
         Ok(())
     })
+}
+
+/// Tells the adaptor that calls will use this memory, so that it can make them faster.
+///
+/// It is a hint for this rank alone, and changes no result. On an adaptor that has no use for it, it
+/// succeeds and does nothing. Ranges may overlap, and any thread may call this. The memory must stay
+/// allocated until cclkit_comm_deregister, or until the communicator is destroyed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cclkit_comm_register(
+    comm: Option<&cclkit_comm>,
+    start: *mut c_void,
+    bytes: usize,
+    buffer: Option<&mut *mut cclkit_registered_buffer>,
+    error: Option<&mut *mut c_char>,
+) -> cclkit_status {
+    answer(error, || {
+        let (comm, buffer) = (given(comm, "comm")?, given(buffer, "buffer")?);
+        // SAFETY: the caller's promise.
+        let _registration = unsafe { comm.0.register(start, bytes) }?;
+        *buffer = handle(cclkit_registered_buffer { _registration });
+        Ok(())
+    })
+}
+
+/// Ends a registration and releases its handle, before or after the communicator is destroyed. The
+/// calls and graphs that use the memory must have finished.
+#[unsafe(no_mangle)]
+pub extern "C" fn cclkit_comm_deregister(buffer: Option<Box<cclkit_registered_buffer>>) {
+    release(buffer);
 }
 
 /// Returns the error that has ended the communicator, if any. It does not block.

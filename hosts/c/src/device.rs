@@ -7,6 +7,7 @@ use cclkit::{Adaptor, Config, Device, Feature, Open, Options, Result};
 use cclkit_adaptor::abi::{CCLKIT_UNKNOWN, cclkit_status, from_c_text};
 use cclkit_bridge::given;
 
+use crate::drop_in;
 use crate::memory::DeviceMemory;
 use crate::status::{answer, handle, release};
 
@@ -30,6 +31,7 @@ pub(crate) unsafe fn find(choice: *const c_char) -> Result<Adaptor> {
         Some(choice) => Adaptor::find(&choice),
         None => Adaptor::from_env_or("shm"),
     }
+    .and_then(drop_in::shared_copy)
 }
 
 /// # Safety

@@ -10,6 +10,7 @@
 mod calls;
 mod comm;
 mod device;
+mod drop_in;
 mod memory;
 mod status;
 mod stream;

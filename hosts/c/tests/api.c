@@ -159,6 +159,11 @@ static void refusals(void) {
     FAILS(INVALID_ARGUMENT, "peer 4", comm_send, comm, at, 1, I32, 4, stream);
     FAILS(INVALID_ARGUMENT, "`messages` is null", comm_batch, comm, NULL, 1, stream);
     FAILS(INVALID_ARGUMENT, "kind of copy", stream_copy, stream, 3, at, at, 1);
+    cclkit_registered_buffer *registered = NULL;
+    FAILS(INVALID_ARGUMENT, "no buffer of 64 bytes", comm_register, comm, NULL, 64, &registered);
+    OK(comm_register, comm, at, 64, &registered);
+    REQUIRE(registered != NULL);
+    cclkit_comm_deregister(registered);
     OK(comm_check, comm);
 
     OK(device_free, device, at);

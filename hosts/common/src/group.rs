@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cclkit::{Call, Communicator, Op, Result, Stream, Transfer, checks};
+use cclkit::{Call, Communicator, Memcpy, Op, Result, Stream, Transfer, checks};
 
 use crate::launch_order::IsStalled;
 use crate::member::{Member, Order};
@@ -19,8 +19,11 @@ pub struct Group(Vec<Part>);
 struct Part {
     member: Arc<Member>,
     orders: Vec<Order>,
-    collectives: Vec<Operation>,
+    /// Each with the copy to make before it, if it receives into its own input.
+    collectives: Vec<(Option<Memcpy>, Operation)>,
     transfers: Vec<Transfer>,
+    /// The same for the transfers.
+    copies: Vec<Memcpy>,
 }
 
 impl Group {
@@ -35,12 +38,24 @@ impl Group {
     }
 
     /// Checks a call, and holds it back.
-    pub fn add(&mut self, member: &Arc<Member>, operation: Operation, order: Order) -> Result<()> {
+    pub fn add(
+        &mut self,
+        member: &Arc<Member>,
+        mut operation: Operation,
+        order: Order,
+    ) -> Result<()> {
+        let copy = member.send_copies.redirect(&mut operation, member.comm(), order.stream())?;
         operation.check(member.comm())?;
         let known = self.0.iter().position(|part| Arc::ptr_eq(&part.member, member));
         let index = known.unwrap_or_else(|| {
-            let (orders, collectives, transfers) = Default::default();
-            self.0.push(Part { member: Arc::clone(member), orders, collectives, transfers });
+            let (orders, collectives, transfers, copies) = Default::default();
+            self.0.push(Part {
+                member: Arc::clone(member),
+                orders,
+                collectives,
+                transfers,
+                copies,
+            });
             self.0.len() - 1
         });
         let part = &mut self.0[index];
@@ -49,7 +64,7 @@ impl Group {
         }
         match operation.transfers() {
             Some(transfers) => part.transfers.extend_from_slice(transfers),
-            None => part.collectives.push(operation),
+            None => part.collectives.push((copy, operation)),
         }
         Ok(())
     }
@@ -59,24 +74,26 @@ impl Group {
     /// # Safety
     /// As [`Raw`](cclkit::Raw#safety-of-calls) says, for each call.
     pub unsafe fn launch(mut self) -> Result<()> {
-        for (comm, transfers) in self.transfers() {
-            checks::batch(transfers, comm.rank(), comm.world_size())?;
-        }
+        self.0.iter_mut().try_for_each(Part::check_transfers)?;
         if let [part] = &self.0[..] {
             // SAFETY: the caller's promise.
-            return part.member.ordered(&part.orders, |stream| unsafe { part.enqueue(stream) });
+            let enqueue = |stream: &Stream| unsafe { part.enqueue(stream) };
+            return match part.has_copies() {
+                true => part.member.on_carrier(&part.orders, enqueue),
+                false => part.member.ordered(&part.orders, enqueue),
+            };
         }
         self.0.sort_by_key(|part| part.member.key);
-        self.0.iter().try_for_each(|part| part.member.enter(&part.orders))?;
-        let parts: Vec<_> = self.0.into_iter().map(Arc::new).collect();
+        let enter = |part: Part| Ok((part.member.enter(&part.orders)?.clone(), Arc::new(part)));
+        let parts = self.0.into_iter().map(enter).collect::<Result<Vec<_>>>()?;
         // SAFETY: the caller's promise.
         unsafe {
-            match parts.iter().any(|part| part.may_block()) {
+            match parts.iter().any(|(_, part)| part.may_block()) {
                 true => enqueue_from_workers(&parts),
-                false => parts.iter().try_for_each(|part| part.enqueue(&part.member.stream)),
+                false => parts.iter().try_for_each(|(carrier, part)| part.enqueue(carrier)),
             }
         }?;
-        parts.iter().try_for_each(|part| part.member.leave(&part.orders))
+        parts.iter().try_for_each(|(carrier, part)| part.member.leave(&part.orders, carrier))
     }
 
     /// Whether a device of its takes one blocking call at a time, and so needs the program's order.
@@ -108,19 +125,22 @@ impl Group {
 
 /// # Safety
 /// As [`Raw`](cclkit::Raw#safety-of-calls) says, for each call.
-unsafe fn enqueue_from_workers(parts: &[Arc<Part>]) -> Result<()> {
+unsafe fn enqueue_from_workers(parts: &[(Stream, Arc<Part>)]) -> Result<()> {
     // The tickets go out in the keys' order, which is the same on every rank.
     let mut requests = Vec::new();
-    for ranks in parts.chunk_by(|one, next| one.member.key == next.member.key) {
+    for ranks in parts.chunk_by(|(_, one), (_, next)| one.member.key == next.member.key) {
         let group = IsStalled::default();
-        for part in ranks {
-            let (comm, own) = (part.member.comm(), Arc::clone(part));
-            let first = parts.iter().find(|other| other.member.comm().device() == comm.device());
+        for (carrier, part) in ranks {
+            let (comm, own, carrier) = (part.member.comm(), Arc::clone(part), carrier.clone());
+            let first = parts
+                .iter()
+                .map(|(_, other)| other)
+                .find(|other| other.member.comm().device() == comm.device());
             let ticket = first.and_then(|first| first.member.queue.shared.order.ticket(&group));
             requests.push(comm.spawn(move |comm, _| {
                 ticket.iter().try_for_each(|ticket| ticket.wait(comm))?;
                 // SAFETY: the caller's promise.
-                unsafe { own.enqueue(&own.member.stream) }
+                unsafe { own.enqueue(&carrier) }
             }));
         }
     }
@@ -130,6 +150,22 @@ unsafe fn enqueue_from_workers(parts: &[Arc<Part>]) -> Result<()> {
 }
 
 impl Part {
+    fn check_transfers(&mut self) -> Result<()> {
+        let comm = self.member.comm();
+        let check =
+            |transfers: &[Transfer]| checks::batch(transfers, comm.rank(), comm.world_size());
+        if check(&self.transfers).is_ok() {
+            return Ok(());
+        }
+        let stream = self.orders.first().and_then(Order::stream);
+        self.copies = self.member.send_copies.redirect_sends(&mut self.transfers, stream)?;
+        check(&self.transfers)
+    }
+
+    fn has_copies(&self) -> bool {
+        !self.copies.is_empty() || self.collectives.iter().any(|(copy, _)| copy.is_some())
+    }
+
     fn may_block(&self) -> bool {
         let comm = self.member.comm();
         let blocks = |operation: &Operation| {
@@ -137,7 +173,7 @@ impl Part {
             matches!(operation, Operation::ScaledFromDevice(..)) || comm.may_block(call, dtype, op)
         };
         comm.config().check
-            || self.collectives.iter().any(blocks)
+            || self.collectives.iter().any(|(_, call)| blocks(call))
             || self.transfers.iter().any(|one| comm.may_block(Call::Batch, one.dtype, Op::Sum))
     }
 
@@ -147,7 +183,11 @@ impl Part {
         let comm = self.member.comm();
         // SAFETY: the caller's promise.
         unsafe {
-            self.collectives.iter().try_for_each(|call| call.enqueue(comm, stream))?;
+            for (copy, call) in &self.collectives {
+                copy.iter().try_for_each(|&copy| stream.copy(copy))?;
+                call.enqueue(comm, stream)?;
+            }
+            self.copies.iter().try_for_each(|&copy| stream.copy(copy))?;
             match &self.transfers[..] {
                 [] => Ok(()),
                 all => comm.raw().batch(all, stream),

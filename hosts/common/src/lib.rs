@@ -9,6 +9,7 @@ mod group;
 mod launch_order;
 mod member;
 mod operation;
+mod overlap;
 mod queue;
 mod tables;
 

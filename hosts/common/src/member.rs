@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use cclkit::{Communicator, Config, Device, Result, Stream, UniqueId};
+use cclkit::{Communicator, Config, Device, Error, Result, Stream, UniqueId};
 
 use crate::operation::Operation;
+use crate::overlap::SendCopies;
 use crate::queue::{Queue, SharedDevice};
 
 /// A rank's end of a communicator, for a bridge.
@@ -16,6 +17,7 @@ pub struct Member {
     /// The same on every rank, so that all can put their communicators in one order.
     pub(super) key: [u8; 32],
     splits: AtomicU64,
+    pub(super) send_copies: SendCopies,
 }
 
 /// When a call happens.
@@ -25,6 +27,15 @@ pub enum Order {
     On(Stream),
     /// After this stream's work, if there is one, and before the call returns.
     Finish(Option<Stream>),
+}
+
+impl Order {
+    pub(super) fn stream(&self) -> Option<&Stream> {
+        match self {
+            Self::On(stream) => Some(stream),
+            Self::Finish(_) => None,
+        }
+    }
 }
 
 impl Member {
@@ -52,7 +63,8 @@ impl Member {
         let stream = comm.device().create_stream()?;
         let shared = SharedDevice::new(comm.device().clone());
         let queue = Queue::new(comm, shared);
-        Ok(Self { queue, stream, key: blake3::hash(origin).into(), splits: AtomicU64::new(0) })
+        let (key, send_copies) = (blake3::hash(origin).into(), SendCopies::new(stream.clone()));
+        Ok(Self { queue, stream, key, splits: AtomicU64::new(0), send_copies })
     }
 
     /// The communicator.
@@ -72,8 +84,18 @@ impl Member {
     /// As [`Raw`](cclkit::Raw#safety-of-calls) says.
     #[inline]
     pub unsafe fn call(&self, operation: &Operation, order: &Order) -> Result<()> {
-        // SAFETY: the caller's promise.
-        self.ordered(std::slice::from_ref(order), |stream| unsafe {
+        let orders = std::slice::from_ref(order);
+        if !SendCopies::is_needed_for(operation, self.comm()) {
+            // SAFETY: the caller's promise.
+            return self
+                .ordered(orders, |stream| unsafe { operation.enqueue(self.comm(), stream) });
+        }
+        let mut operation = operation.clone();
+        let copy = self.send_copies.redirect(&mut operation, self.comm(), order.stream())?;
+        operation.check(self.comm())?;
+        // SAFETY: the caller's promise, and the copy's memory lasts as long as the member.
+        self.on_carrier(orders, |stream| unsafe {
+            copy.into_iter().try_for_each(|copy| stream.copy(copy))?;
             operation.enqueue(self.comm(), stream)
         })
     }
@@ -90,24 +112,56 @@ impl Member {
         {
             return enqueue(stream);
         }
-        self.enter(orders)?;
-        enqueue(&self.stream)?;
-        self.leave(orders)
+        self.on_carrier(orders, enqueue)
     }
 
+    /// As [`ordered`](Self::ordered), on the stream that [`enter`](Self::enter) gives.
     #[inline]
-    pub(super) fn enter(&self, orders: &[Order]) -> Result<()> {
+    pub(super) fn on_carrier(
+        &self,
+        orders: &[Order],
+        enqueue: impl FnOnce(&Stream) -> Result<()>,
+    ) -> Result<()> {
+        let carrier = self.enter(orders)?;
+        enqueue(carrier)?;
+        self.leave(orders, carrier)
+    }
+
+    /// The stream that carries the calls, which now comes after all of `orders`. It is the member's
+    /// own, except in a capture, which would hold on to that one until its end.
+    #[inline]
+    pub(super) fn enter<'a>(&'a self, orders: &'a [Order]) -> Result<&'a Stream> {
+        let mut captured = Vec::new();
+        for stream in orders.iter().filter_map(Order::stream) {
+            captured.extend(stream.is_capturing()?.then_some(stream));
+        }
+        if !captured.is_empty() && captured.len() < orders.len() {
+            let cause = "a group has streams that are being captured, and streams that are not";
+            return Err(Error::invalid_argument(cause).with_help("make a group for each kind"));
+        }
+        let carrier = captured.first().copied().unwrap_or(&self.stream);
         orders.iter().try_for_each(|order| match order {
-            Order::On(stream) => self.stream.wait_event(&stream.record()?),
+            Order::On(stream) => follow(carrier, stream),
             Order::Finish(stream) => stream.iter().try_for_each(Stream::sync),
-        })
+        })?;
+        Ok(carrier)
     }
 
     #[inline]
-    pub(super) fn leave(&self, orders: &[Order]) -> Result<()> {
+    pub(super) fn leave(&self, orders: &[Order], carrier: &Stream) -> Result<()> {
         orders.iter().try_for_each(|order| match order {
-            Order::On(stream) => stream.wait_event(&self.stream.record()?),
+            Order::On(stream) => follow(stream, carrier),
             Order::Finish(_) => self.stream.sync(),
         })
     }
+}
+
+#[inline]
+fn follow(later: &Stream, earlier: &Stream) -> Result<()> {
+    // Each call adopts the program's stream anew.
+    let are_adopted = later.is_adopted() && earlier.is_adopted();
+    if later == earlier || are_adopted && later.native_handle()? == earlier.native_handle()? {
+        return Ok(());
+    }
+    later.wait_event(&earlier.record()?)
 }

@@ -4,8 +4,8 @@ use std::ffi::c_void;
 use std::ptr::with_exposed_provenance_mut as pointer;
 
 use cclkit::{
-    AllToAllV, Call, Collective, Communicator, CopyKind, DType, Memcpy, Op, Result, Scalar, Stream,
-    Transfer, checks,
+    AllToAllV, Call, Collective, Communicator, CopyKind, DType, Error, Memcpy, Op, Result, Scalar,
+    Stream, Transfer, checks,
 };
 
 use crate::footprint::View;
@@ -73,7 +73,7 @@ impl Operation {
 
     /// What decides its route.
     #[inline]
-    pub(crate) fn signature(&self) -> (Call, DType, Op) {
+    pub fn signature(&self) -> (Call, DType, Op) {
         match self {
             Self::Collective(call) | Self::ScaledFromDevice(call, _) => {
                 (call.call, call.dtype, call.op)
@@ -170,6 +170,15 @@ impl Operation {
                 Self::Collective(call) => comm.raw().collective(call, stream),
                 Self::ScaledFromDevice(call, address) => {
                     debug_assert_eq!(call.op, Op::PreMulSum);
+                    if stream.is_capturing()? {
+                        let cause = format!(
+                            "{} with a factor on the device cannot be captured in a graph",
+                            call.call
+                        );
+                        return Err(
+                            Error::unsupported(cause).with_help("pass the factor from the host")
+                        );
+                    }
                     let factor = download(*address as *const c_void, call.dtype.size(), stream)?;
                     comm.raw().collective(&call.with_factor(factor), stream)
                 }

@@ -75,6 +75,11 @@ impl Allocations {
         Ok(start)
     }
 
+    /// The device of the allocation that starts there.
+    pub fn device_of(&self, start: *mut c_void) -> Option<Device> {
+        self.0.lock().get(&start.addr()).map(|memory| memory.device().clone())
+    }
+
     /// Frees what [`alloc`](Self::alloc) returned. Null is fine.
     pub fn free(&self, start: *mut c_void) -> Result<()> {
         let memory = self.0.lock().remove(&start.addr());

@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use cclkit::{Communicator, Config, DType, Error, Feature, Progress, Result, Scalar};
+use cclkit::{
+    Communicator, Config, DType, Device, Error, Feature, Progress, Registration, Result, Scalar,
+};
 use cclkit_adaptor::Cancel;
 use cclkit_bridge::{Handles, Member, Order, given};
 use parking_lot::Mutex;
@@ -28,6 +30,7 @@ pub(crate) struct Comm {
     finalized: AtomicBool,
     /// Its PreMulSum ops, by their `ncclRedOp_t`.
     pub(crate) factors: Mutex<BTreeMap<c_int, Factor>>,
+    pub(crate) registrations: Handles<Registration>,
 }
 
 /// What `ncclRedOpCreatePreMulSum` was given.
@@ -54,7 +57,8 @@ impl Comm {
         let abandoned = Box::leak(Box::default());
         config.ends_with = Some(Cancel::new(abandoned));
         let (outcome, in_init, finalized, factors) = Default::default();
-        Arc::new(Self { outcome, abandoned, in_init, finalized, factors })
+        let registrations = Handles::new("registration");
+        Arc::new(Self { outcome, abandoned, in_init, finalized, factors, registrations })
     }
 
     pub(crate) fn end_init(&self, member: Result<Member>) -> Result<()> {
@@ -109,6 +113,13 @@ impl Ready {
             error.context(format_args!("stream {stream:#x}")).with_help("pass the null stream")
         })
     }
+}
+
+/// Waits for the calls of every communicator on `device`.
+pub(crate) fn flush_device(device: &Device) -> Result<()> {
+    let all = COMMS.all();
+    let members = all.iter().filter_map(|comm| comm.ready().ok()).map(|ready| &ready.member);
+    members.filter(|member| member.comm().device() == device).try_for_each(|member| member.flush())
 }
 
 /// A rank, a count or an index, which C passes with a sign.

@@ -1,23 +1,28 @@
-//! The adaptor, what stands in for CUDA's current device, and memory.
+//! The adaptor, the thread's device, and memory.
 
 use std::cell::Cell;
 use std::env;
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{LazyLock, OnceLock};
 
 use cclkit::{Adaptor, Device, Error, Launch, Result};
-use cclkit_adaptor::abi::from_c_text;
+use cclkit_adaptor::abi::{cclkit_plugin, from_c_text};
 use cclkit_bridge::{Allocations, Devices, given};
 
+use crate::comm::flush_device;
 use crate::results::answer;
 
 static MEMORY: Allocations = Allocations::new();
 static FIRST_USED: OnceLock<usize> = OnceLock::new();
+static USES_OWN_ADAPTORS: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
-    /// Set by `cclkit_nccl_set_device`, or else by the thread's first communicator or allocation.
-    static CURRENT: Cell<Option<usize>> = const { Cell::new(None) };
+    /// Set by `cclkit_nccl_set_device`.
+    static SET: Cell<Option<usize>> = const { Cell::new(None) };
+    /// That of the thread's first communicator or allocation.
+    static DEFAULT: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
 fn devices() -> Result<&'static Devices> {
@@ -32,7 +37,19 @@ fn adaptor() -> Result<Adaptor> {
     let adaptor = Adaptor::from_env_or("shm")?;
     match c_api_path().filter(|_| adaptor.is_compiled_in()) {
         Some(path) => Adaptor::find(&format!("{path}#{}", adaptor.name())),
-        None => Ok(adaptor),
+        None => {
+            USES_OWN_ADAPTORS.store(adaptor.is_compiled_in(), Ordering::Release);
+            Ok(adaptor)
+        }
+    }
+}
+
+/// For a `libcclkit.so` that is loaded later: this library's adaptors, or null if it has not used them.
+#[unsafe(no_mangle)]
+extern "C" fn cclkit_nccl_adaptors() -> *const cclkit_plugin {
+    match USES_OWN_ADAPTORS.load(Ordering::Acquire) {
+        true => cclkit_adaptor::__private::bundled(),
+        false => std::ptr::null(),
     }
 }
 
@@ -54,7 +71,10 @@ pub(crate) fn open(index: c_int) -> Result<Device> {
 
 /// The index that the program or its launcher has chosen for this thread.
 fn chosen() -> Result<Option<usize>> {
-    if let Some(index) = CURRENT.get() {
+    if let Some(index) = SET.get() {
+        return Ok(Some(index));
+    }
+    if let Some(index) = devices()?.adaptor().current_device()?.or(DEFAULT.get()) {
         return Ok(Some(index));
     }
     match env::var_os("CCLKIT_DEVICE").unwrap_or_default().to_string_lossy().trim() {
@@ -77,13 +97,13 @@ pub(crate) fn for_rank(rank: usize) -> Result<Device> {
 /// From now on this thread stays with `device`, unless it has one already.
 pub(crate) fn default_to(device: &Device) {
     FIRST_USED.get_or_init(|| device.index());
-    CURRENT.set(CURRENT.get().or(Some(device.index())));
+    DEFAULT.set(DEFAULT.get().or(Some(device.index())));
 }
 
-/// What `cudaSetDevice` is to NVIDIA's library. The symbol also marks this library as cclkit's.
+/// For a program with no runtime to select a device in. The symbol also marks this library as cclkit's.
 #[unsafe(no_mangle)]
 extern "C" fn cclkit_nccl_set_device(index: c_int) -> c_int {
-    answer("cclkit_nccl_set_device", || open(index).map(|device| CURRENT.set(Some(device.index()))))
+    answer("cclkit_nccl_set_device", || open(index).map(|device| SET.set(Some(device.index()))))
 }
 
 exports!(
@@ -96,6 +116,7 @@ exports!(
     }
 
     fn ncclMemFree(memory: *mut c_void) -> Result<()> {
+        MEMORY.device_of(memory).iter().try_for_each(flush_device)?;
         MEMORY.free(memory)
     }
 );

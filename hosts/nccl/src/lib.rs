@@ -14,6 +14,7 @@ mod devices;
 mod group;
 mod init;
 mod refused;
+mod registration;
 mod results;
 mod task;
 

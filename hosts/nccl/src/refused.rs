@@ -23,7 +23,6 @@ refuse! { c_int, std::convert::identity;
     ncclCommGetUniqueId ncclCommGrow ncclCommRevoke ncclCommShrink
     ncclCommMemStats ncclCommQueryProperties ncclCommResume ncclCommSuspend ncclSetEncryption
 
-    ncclCommDeregister ncclCommRegister ncclCommWindowDeregister ncclCommWindowRegister
     ncclPutSignal ncclSignal ncclWaitSignal ncclWinGetUserPtr
 
     ncclDevCommCreate ncclDevCommDestroy ncclGetCftDeviceLeInfo ncclGetLsaDevicePointer

@@ -5,7 +5,7 @@
 #include <stddef.h>
 
 typedef int ncclResult_t, ncclRedOp_t;
-typedef void *ncclComm_t, *cudaStream_t;
+typedef void *ncclComm_t, *ncclWindow_t, *cudaStream_t;
 typedef struct {
     char internal[128];
 } ncclUniqueId;
@@ -37,7 +37,9 @@ int ncclCommSplit(ncclComm_t, int, int, ncclComm_t *, ncclConfig_t *);
 int ncclCommFinalize(ncclComm_t), ncclCommDestroy(ncclComm_t), ncclCommAbort(ncclComm_t);
 int ncclCommCount(ncclComm_t, int *), ncclCommUserRank(ncclComm_t, int *);
 int ncclCommCuDevice(ncclComm_t, int *), ncclCommGetAsyncError(ncclComm_t, int *);
-int ncclCommRegister(ncclComm_t, void *, size_t, void **);
+int ncclCommRegister(ncclComm_t, void *, size_t, void **), ncclCommDeregister(ncclComm_t, void *);
+int ncclCommWindowRegister(ncclComm_t, void *, size_t, ncclWindow_t *, int);
+int ncclCommWindowDeregister(ncclComm_t, ncclWindow_t), ncclCommSuspend(ncclComm_t, int);
 int ncclRedOpCreatePreMulSum(int *, void *, int, int, ncclComm_t), ncclRedOpDestroy(int, ncclComm_t);
 int ncclAllReduce(DATA, int, PLACE), ncclReduceScatter(DATA, int, PLACE);
 int ncclReduce(DATA, int, int, PLACE), ncclBroadcast(DATA, int, PLACE);

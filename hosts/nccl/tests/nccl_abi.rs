@@ -1,4 +1,4 @@
-//! `program.c` on the shared object.
+//! C programs on the shared object.
 
 use std::process::Command;
 
@@ -8,6 +8,10 @@ struct Program(TempDir);
 
 impl Program {
     fn build(flags: &[&str]) -> Self {
+        Self::build_from("tests/program.c", flags)
+    }
+
+    fn build_from(source: &str, flags: &[&str]) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let libraries = [("libnccl_bridge.so", "libnccl.so.2"), ("libc_bridge.so", "libcclkit.so")];
         let libraries = libraries.map(|(built, name)| {
@@ -18,11 +22,12 @@ impl Program {
         succeeds(
             Command::new("cc")
                 .current_dir(env!("CARGO_MANIFEST_DIR"))
-                .args(["-std=c99", "-O1", "-Wall", "-Werror", "-Wl,--as-needed", "tests/program.c"])
+                .args(["-std=c99", "-O1", "-Wall", "-Werror", "-Wl,--as-needed", source])
                 .args(["-Itests", "-I../c/include", "-I../../sdk/adaptor/include"])
                 .args(flags.iter().chain(&["-o"]))
                 .arg(folder.path().join("program"))
-                .args(libraries),
+                .args(libraries)
+                .arg("-ldl"),
         );
         Self(folder)
     }
@@ -70,6 +75,22 @@ fn calls_keep_the_order_of_the_programs_stream() {
 #[test]
 fn groups_in_opposite_orders_pass_a_device_that_takes_one_blocking_call_at_a_time() {
     passes_on_sim(&["processes"], &[("CCLKIT_OPTIONS", "blocking=true")]);
+}
+
+#[test]
+fn a_cuda_program_gets_the_devices_that_it_selects_and_captures_an_all_to_all_on_one_buffer() {
+    let program = Program::build_from("tests/with_runtime.c", &[]);
+    let library = ("CCLKIT_NCCL_LIBRARY", stand_in_common::testing::library("nccl"));
+    succeeds(program.command("cuda", 2).env("CCLKIT_ADAPTOR", "nccl").envs([library]));
+}
+
+#[test]
+fn the_c_api_may_be_loaded_later_and_freeing_waits_for_calls() {
+    let program = Program::build_from("tests/with_runtime.c", &[]);
+    let options = "methods=all,latency_ms=300";
+    succeeds(
+        program.command("late", 1).envs([("CCLKIT_ADAPTOR", "sim"), ("CCLKIT_OPTIONS", options)]),
+    );
 }
 
 #[test]

@@ -257,7 +257,11 @@ static void refusals(void) {
     FAILS(Argument, "root 1", ncclBcast(send, 0, ncclInt32, 1, comm, 0));
     FAILS(Argument, "peer -1", ncclSend(send, 1, ncclInt32, -1, comm, 0));
     FAILS(Usage, "own peer", ncclSend(send, 1, ncclInt32, 0, comm, 0));
-    FAILS(Usage, "ncclCommRegister", ncclCommRegister(comm, send, 4, &handle));
+    FAILS(Usage, "ncclCommSuspend", ncclCommSuspend(comm, 1));
+    FAILS(Argument, "no buffer", ncclCommRegister(comm, NULL, 4, &handle));
+    OK(ncclCommRegister(comm, send, 4, &handle));
+    OK(ncclCommDeregister(comm, handle));
+    FAILS(Argument, "registration", ncclCommDeregister(comm, handle));
     FAILS(Argument, "allocation", ncclMemFree(&number));
     OK(ncclRedOpCreatePreMulSum(&op, &number, ncclInt32, ncclScalarHostImmediate, comm));
     FAILS(Argument, "made for i32", ncclAllReduce(send, recv, 1, ncclFloat32, op, comm, 0));

@@ -15,6 +15,19 @@ use crate::interrupt::{self, in_call, in_group, in_init};
 use crate::pending::Pending;
 use crate::step::Step;
 
+/// A registered buffer, until it is closed or dropped.
+#[pyclass(frozen, module = "cclkit._native")]
+pub(crate) struct Registration(Mutex<Option<cclkit::Registration>>);
+
+#[pymethods]
+impl Registration {
+    /// The adaptor may wait for a call that another thread is in.
+    fn close(&self, py: Python<'_>) {
+        let registration = self.0.lock().take();
+        py.detach(|| drop(registration));
+    }
+}
+
 /// Holds nothing once it is closed.
 #[pyclass(frozen, module = "cclkit._native")]
 pub(crate) struct Communicator(Mutex<Option<Arc<Queue>>>);
@@ -187,6 +200,31 @@ impl Communicator {
         let (queue, program) = (self.open()?, program(steps, owners, on_host, stream)?);
         // SAFETY: the Python side vouches for the program.
         in_call(py, &queue.comm, || unsafe { queue.run(program) })
+    }
+
+    fn is_capturing(&self, stream: usize) -> PyResult<bool> {
+        // SAFETY: the Python side vouches for the stream.
+        unsafe { self.open()?.is_capturing(stream) }.or_raise()
+    }
+
+    fn capture(
+        &self,
+        py: Python<'_>,
+        steps: &Bound<'_, PyList>,
+        owners: Py<PyAny>,
+        stream: usize,
+    ) -> PyResult<()> {
+        let (queue, program) = (self.open()?, program(steps, owners, false, Some(stream))?);
+        // SAFETY: the Python side vouches for the program.
+        in_call(py, &queue.comm, || unsafe { queue.capture(program) })
+    }
+
+    fn register(&self, py: Python<'_>, start: usize, bytes: usize) -> PyResult<Registration> {
+        let queue = self.open()?;
+        // SAFETY: the Python side vouches for the memory.
+        let register =
+            || unsafe { queue.comm.register(std::ptr::with_exposed_provenance_mut(start), bytes) };
+        Ok(Registration(Mutex::new(Some(py.detach(register).or_raise()?))))
     }
 
     fn last_on(&self, stream: usize) -> PyResult<Pending> {

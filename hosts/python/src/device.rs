@@ -72,6 +72,11 @@ impl Device {
         self.shared.device.capabilities().has(Feature::AdoptStream)
     }
 
+    #[getter]
+    fn detects_capture(&self) -> bool {
+        self.shared.device.capabilities().detects_capture()
+    }
+
     /// Whether calls only enqueue, at the latest once their connections are made.
     #[getter]
     fn enqueues(&self) -> bool {

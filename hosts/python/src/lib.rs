@@ -24,7 +24,9 @@ mod _native {
     use pyo3::types::IntoPyDict;
 
     #[pymodule_export]
-    use crate::communicator::{Communicator, from_launcher, join, local_rank, unique_id};
+    use crate::communicator::{
+        Communicator, Registration, from_launcher, join, local_rank, unique_id,
+    };
     #[pymodule_export]
     use crate::device::Device;
     #[pymodule_export]

@@ -19,6 +19,11 @@ type Strided = (usize, usize, Vec<(usize, usize)>, bool);
 
 #[pymethods]
 impl Step {
+    #[getter]
+    fn name(&self) -> &'static str {
+        self.0.operation.signature().0.name()
+    }
+
     /// The same step, with what the framework does for it right before and right after.
     fn with_hooks(
         &self,

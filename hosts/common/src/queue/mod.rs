@@ -114,6 +114,34 @@ impl Queue {
         })
     }
 
+    /// Whether the framework's `stream` is being captured in a graph.
+    ///
+    /// # Safety
+    /// As [`Queue`] says.
+    pub unsafe fn is_capturing(&self, stream: usize) -> Result<bool> {
+        // If the device has failed, the call itself finds that, and tells the peers.
+        Ok(self.stream(Some(stream))?.is_capturing().unwrap_or(false))
+    }
+
+    /// Records the calls on the framework's stream, which is being captured, or refuses them all.
+    /// Nothing follows them afterwards: the framework keeps a graph's memory.
+    ///
+    /// # Safety
+    /// As [`Queue`] says, at each launch of the graph.
+    pub unsafe fn capture(&self, program: Program) -> Result<()> {
+        let mut signatures = program.steps.iter().map(|step| step.operation.signature());
+        let checked =
+            signatures.try_for_each(|(call, dtype, op)| self.comm.check_capture(call, dtype, op));
+        if checked.is_err() {
+            program.owners.release();
+            return checked;
+        }
+        self.for_each_job(program, |mut job, handle| {
+            job.ticket = self.shared.order.ticket(&self.is_stalled);
+            job.issue(&self.comm, &self.stream(handle)?).complete(Ok(()))
+        })
+    }
+
     /// The last call that [`run`](Self::run) has left unfinished on the framework's `stream`.
     pub fn last_on(self: &Arc<Self>, stream: usize) -> Option<Pending> {
         let in_flight = self.in_flight.lock();

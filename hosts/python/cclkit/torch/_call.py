@@ -113,11 +113,12 @@ class Call:
         self.messages.append((message, self.kernels))
         self.kernels = Kernels()
 
-    def transfers(self) -> list[tuple[_native.Step, Kernels]]:
+    def transfers(self, as_one_batch: bool = False) -> list[tuple[_native.Step, Kernels]]:
         """The messages as one batch, but for those that progress on their own."""
         steps, batch, of_batch = [], [], Kernels()
+        are_independent = self.engine.transfers_are_independent and not as_one_batch
         for message, kernels in self.messages:
-            if self.engine.transfers_are_independent and message[-1] != self.engine.rank:
+            if are_independent and message[-1] != self.engine.rank:
                 steps.append((_native.transfers([message]), kernels))
             else:
                 batch.append(message)

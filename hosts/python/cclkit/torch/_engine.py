@@ -34,6 +34,7 @@ class Engine:
         self.size = comm.world_size
         self.device_type = (vendor and vendor.device_type) or self.device.device_type
         self.completer = Completer()
+        self.detects_capture = self.device.detects_capture
         self.transfers_are_independent = comm.transfers_are_independent
         # By device, and by whether the stream waits for the group's calls.
         self._side_streams: dict[tuple[torch.device, bool], Any] = {}

@@ -21,6 +21,7 @@ from cclkit.torch._call import Call
 from cclkit.torch._engine import Engine
 from cclkit.torch._mailbox import Mailbox
 from cclkit.torch._plan import Plan
+from cclkit.torch._pools import Pools
 from cclkit.torch._types import DTYPE_CODES, PLAIN_OP_CODES
 from cclkit.torch._work import FINISHED, barrier, submit
 
@@ -61,6 +62,8 @@ class _ThreadState(threading.local):
 
 class Group:
     supports_coalescing = True
+    # For `torch.cuda.MemPool`, to which None means PyTorch's own allocator.
+    mem_allocator = None
 
     def __init__(self, plan: Plan) -> None:
         self._plan, self._timeout = plan, plan.timeout
@@ -70,6 +73,7 @@ class Group:
             self._engines[served] = engine
             self._mailboxes[engine] = Mailbox(engine, store, plan.global_ranks[plan.rank] == 0)
         self._thread = _ThreadState()
+        self._pools = Pools()
         self._sequence_number = 0
         # CPU tensors are served even where only the accelerator was asked for.
         self._cpu_engine = self._engines.get("cpu", next(iter(self._engines.values()), None))
@@ -256,6 +260,13 @@ class Group:
     def eager_connect_single_device(self, device: torch.device) -> None:
         """A group is ready when it is made."""
 
+    def register_mem_pool(self, pool: Any, symm: bool = False) -> None:
+        """There are no symmetric windows, so `symm` changes nothing."""
+        self._pools.register(pool, self._engine_for)
+
+    def deregister_mem_pool(self, pool: Any) -> None:
+        self._pools.deregister(pool)
+
     def set_timeout(self, timeout: timedelta) -> None:
         for engine in self._engines.values():
             engine.comm.set_timeout(timeout.total_seconds())
@@ -269,6 +280,7 @@ class Group:
         for engine, mailbox in self._mailboxes.items():
             mailbox.close()
             engine.close()
+        self._pools.clear()
 
     def getBackendName(self) -> str:
         return self._plan.backend

@@ -22,6 +22,12 @@ def steps(call: Call, handle: int | None, is_async: bool) -> list[_native.Step]:
     return steps + [_attach(call, *it, handle, is_async, False) for it in call.transfers()]
 
 
+def captured_steps(call: Call, handle: int) -> list[_native.Step]:
+    """On one stream, messages progress together only in one batch."""
+    steps = [*call.steps, *call.transfers(as_one_batch=True)]
+    return [_attach(call, *step, handle, False, True) for step in steps]
+
+
 def _attach(
     call: Call,
     step: _native.Step,

@@ -26,6 +26,7 @@ from cclkit._error import Error, invalid, unsupported
 from cclkit.torch import _collectives as calls
 from cclkit.torch._batch import Batch
 from cclkit.torch._call import Call
+from cclkit.torch._capture import refuse_host_message
 from cclkit.torch._engine import Engine
 from cclkit.torch._hooks import on_stream
 from cclkit.torch._host_work import HostWork
@@ -86,6 +87,7 @@ class Mailbox:
         if tag == 0:
             self.keep_order()
             return batch or submit(call, True)
+        refuse_host_message(call)
         return _now_or_with(batch, lambda: self._send_tagged(tensor, peer, tag))
 
     def recv(self, tensor: torch.Tensor, peer: int | None, tag: int, batch: Batch | None) -> Any:
@@ -105,6 +107,7 @@ class Mailbox:
             self._wait_for_matches()
             batch.actions.append(lambda: self._received.update([(peer, 0)] * bool(tensor.numel())))
             return batch
+        refuse_host_message(call)
         stream = None if tensor.is_cpu else torch.accelerator.current_stream(tensor.device.index)
         source = "any rank" if peer is None else f"rank {peer}"
         steps = (self._recv_tagged if tag else self._recv_untagged)(tensor, peer, tag, stream)

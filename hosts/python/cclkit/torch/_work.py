@@ -13,7 +13,7 @@ import torch.distributed as dist
 
 from cclkit import _native
 from cclkit._error import Error, invalid
-from cclkit.torch import _hooks, _watchdog
+from cclkit.torch import _capture, _hooks, _watchdog
 from cclkit.torch._call import Call
 from cclkit.torch._completer import Task, complete_apart
 from cclkit.torch._engine import Engine
@@ -22,7 +22,7 @@ _numbers = itertools.count()
 
 
 class Work(dist.Work):
-    """A started call. With no call, one that has finished or is on the caller's stream already."""
+    """A started call. With nothing pending, it has finished or is on the caller's stream."""
 
     def __init__(self, call: Call | None, pending: _native.Pending | None) -> None:
         super().__init__()
@@ -102,6 +102,11 @@ class Work(dist.Work):
                 return self._future
             devices = list({tensor.device for tensor in self._outputs}) if is_on_device else []
             start = torch.futures.Future(devices=devices)
+            if call is not None and self._pending is None:
+                # It was captured, so the future's event must be on the captured stream.
+                self._future = start
+                start.set_result(self._outputs)
+                return start
             # Only a callback that raises gives a future an error that C++ sees too. PyTorch runs
             # it on a stream of the pool, and records the future's event there.
             future = self._future = start.then(lambda _: self.result())
@@ -127,8 +132,12 @@ FINISHED = Work(None, None)
 
 
 def submit(call: Call, is_async: bool) -> Work:
-    engine, stream = call.engine, None
-    if not call.on_host and (stream := engine.current_stream()) is None:
+    engine = call.engine
+    stream = None if call.on_host else engine.current_stream()
+    if _capture.is_capturing(call, stream):
+        _capture.record(call, stream)
+        return Work(call, None) if is_async else FINISHED
+    if not call.on_host and stream is None:
         engine.synchronize()
     steps = _hooks.steps(call, stream, is_async)
     if is_async:

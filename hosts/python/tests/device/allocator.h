@@ -4,6 +4,7 @@
 
 #include <c10/core/CachingDeviceAllocator.h>
 
+#include <future>
 #include <list>
 #include <set>
 #include <unordered_map>
@@ -19,6 +20,8 @@ class CachingAllocator : public c10::DeviceAllocator {
         size_t bytes;
         std::set<int> other_streams;
         std::list<runtime::Event> other_uses;
+        // A graph may use it at any time, so it is never given out again.
+        bool is_in_graph = false;
     };
 
     std::mutex lock;
@@ -30,6 +33,7 @@ class CachingAllocator : public c10::DeviceAllocator {
         CachingAllocator &own = get();
         std::lock_guard guard(own.lock);
         Block block = std::move(own.in_use.extract(memory).mapped());
+        if (block.is_in_graph) return;
         try {
             for (int stream : std::exchange(block.other_streams, {})) block.other_uses.emplace_back(runtime::stream(block.device, stream));
         } catch (const c10::Error &) {
@@ -40,6 +44,13 @@ class CachingAllocator : public c10::DeviceAllocator {
     }
 
     Block take(int device, int stream, size_t bytes) {
+        void *memory;
+        auto alloc = [&] { runtime::check(runtime::plugin->alloc(runtime::stream(device, 0).device, bytes, &memory, &runtime::errors)); };
+        if (runtime::is_capturing(runtime::stream(device, stream))) {
+            // The capturing thread may not allocate. CUDA's allocator relaxes that rule instead.
+            std::async(std::launch::async, alloc).get();
+            return {memory, device, stream, bytes, {}, {}, true};
+        }
         auto &blocks = cached[{device, stream, bytes}];
         for (auto block = blocks.begin(); block != blocks.end(); ++block) {
             block->other_uses.remove_if([](auto &use) { return use.has_passed(); });
@@ -48,8 +59,7 @@ class CachingAllocator : public c10::DeviceAllocator {
             blocks.erase(block);
             return found;
         }
-        void *memory;
-        runtime::check(runtime::plugin->alloc(runtime::stream(device, 0).device, bytes, &memory, &runtime::errors));
+        alloc();
         return {memory, device, stream, bytes};
     }
 

@@ -47,6 +47,12 @@ inline Stream stream(int index, int id) {
 
 inline Stream current_stream(int index) { return stream(index, current_streams[index]); }
 
+inline bool is_capturing(Stream on) {
+    cclkit_capture capture{sizeof capture};
+    // A plugin that cannot tell has no capture either.
+    return plugin->capture_status(on.device, on.handle, &capture, &errors) == CCLKIT_OK && capture.is_capturing;
+}
+
 inline int pooled_stream() {
     static std::atomic<int> taken;
     TORCH_CHECK(!std::getenv("SIM_MAKES_NO_STREAMS"), "the device makes no streams");

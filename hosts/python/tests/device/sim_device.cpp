@@ -13,6 +13,7 @@
 #include <torch/library.h>
 
 #include "allocator.h"
+#include "graph.h"
 
 namespace {
 
@@ -44,7 +45,8 @@ struct Guard : c10::impl::DeviceGuardImplInterface {
     void synchronizeStream(const c10::Stream &stream) const override { Event(own(stream)).synchronize(); }
     void recordDataPtrOnStream(const c10::DataPtr &memory, const c10::Stream &stream) const override { allocator.recordStream(memory, stream); }
 
-    // These two override only in the releases that have them.
+    // These three override only in the releases that have them.
+    virtual bool isStreamCapturing(const c10::Stream &stream) const { return runtime::is_capturing(own(stream)); }
     virtual void waitStream(const c10::Stream &waiter, const c10::Stream &source) const { Event(own(source)).hold(own(waiter)); }
     virtual void *getStreamNativeHandle(const c10::Stream stream) const {
         size_t handle;
@@ -148,7 +150,9 @@ at::Tensor copy_from_and_resize(const at::Tensor &src, const at::Tensor &dst) {
     return copy_from(src, resize(dst, src.sizes(), {}), false);
 }
 
-void on_cpu(const c10::OperatorHandle &op, torch::jit::Stack *stack) { at::native::cpu_fallback(op, stack, true); }
+void on_cpu(const c10::OperatorHandle &op, torch::jit::Stack *stack) {
+    if (!capture_kernel(op, stack)) at::native::cpu_fallback(op, stack, true);
+}
 
 }  // namespace
 
@@ -178,6 +182,7 @@ void start(decltype(cclkit_plugin_entry) *entry) {
     runtime::plugin = entry(&host)->adaptors[0];
     c10::SetAllocator(TYPE, &allocator);
     at::RegisterPrivateUse1HooksInterface(&hooks);
+    register_graphs();
 }
 
 void *current_stream_handle(int index) {
