@@ -162,7 +162,7 @@ impl Place {
             "shm joins the ranks of one machine, but rank 0 ({:?}) and rank {rank} ({:?}) are {places}",
             zero.host_name, self.host_name
         ))
-        .with_help("start all ranks on one machine and in one container, or join the machines with the adaptor `mixed`, under mpirun"))
+        .with_help("start all ranks on one machine and in one container, or join the machines with the adaptor `mixed`"))
     }
 }
 

@@ -354,5 +354,5 @@ fn check_one_machine(init: &Init<'_>) -> Result<()> {
     Err(Error::unsupported(format!(
         "sim joins the ranks of one machine, but ranks 0 and {rank} are on different machines"
     ))
-    .with_help("join the machines with the adaptor `mixed`, under mpirun"))
+    .with_help("join the machines with the adaptor `mixed`"))
 }

@@ -85,6 +85,11 @@ impl SharedId {
         Ok(Self { id, spans_machines, rest: Mutex::new((shared, store)) })
     }
 
+    /// The address of this host that faces rank 0.
+    fn own_address(&self, py: Python<'_>) -> PyResult<String> {
+        py.detach(|| self.rest.lock().0.own_ip()).map(|ip| ip.to_string()).or_raise()
+    }
+
     /// Gives the id to the ranks that have asked since. Returns whether any has yet to.
     fn answer_latecomers(&self, py: Python<'_>) -> PyResult<bool> {
         py.detach(|| {

@@ -134,6 +134,11 @@ impl SharedId {
         Ok(self.has_latecomers())
     }
 
+    /// The address of this host that faces rank 0.
+    pub fn own_ip(&self) -> Result<IpAddr> {
+        address::facing(self.id.address.ip())
+    }
+
     /// Whether some ranks have not had the id from this one yet.
     pub fn has_latecomers(&self) -> bool {
         !self.latecomers.is_empty()

@@ -71,7 +71,7 @@ class Plan:
         with _answering_latecomers(shared):
             # shm ends at the machine, and the user has named no adaptor.
             if served == "cpu" and shared.spans_machines:
-                adaptor, options = "gloo", []
+                adaptor, options = "gloo", [("address", shared.own_address())]
                 device = self._open(adaptor, options)
             comm = _native.join(device, shared.id, self.rank, size, self._title(), seconds, options)
         return Engine(comm, _vendors.find(adaptor)), shared
