@@ -111,6 +111,15 @@ fn a_plugin_of_the_frozen_header_passes_the_suite() {
 }
 
 #[test]
+fn a_plugin_of_the_frozen_header_skips_capture_and_passes_registration() {
+    let cases = "--level quick --ranks 2 --filter capture/* --filter registration/*";
+    let command = format!("conform --adaptor frozen {cases}");
+    let said = exits(0, &mut beside(&frozen_plugin(&[]), &command));
+    assert!(said.contains("10  the adaptor does not declare capture"), "{said}");
+    assert!(said.contains("3 passed, 10 skipped"), "{said}");
+}
+
+#[test]
 fn a_plugin_with_a_shorter_or_a_longer_table_than_the_hosts_gives_right_results() {
     for age in ["-DOLDER", "-DNEWER"] {
         let (plugin, cases) = (frozen_plugin(&[age]), "--level quick --ranks 2 --filter */f32");

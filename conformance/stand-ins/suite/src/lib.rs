@@ -16,7 +16,8 @@ use stand_in_common::testing::{isolated, library};
 pub fn assert_conforms(adaptor: &str, stand_in: &str, setting: (&str, &str)) {
     let variable = format!("CCLKIT_{}_LIBRARY", adaptor.to_uppercase());
     isolated(&[(&variable, &library(stand_in)), setting], || {
-        let filters = ["*/bf16/*", "*/f32/*", "*/u8/*", "order", "R32", "R36"];
+        let filters =
+            ["*/bf16/*", "*/f32/*", "*/u8/*", "order", "R32", "R36", "capture", "R58", "R60"];
         // Only three ranks can wait for each other in a cycle, and the quick level has two here.
         let cycle = "order/batch-meets-plain/ranks=3";
         let report = assert_passes(adaptor, "", &[1, 2, 3], &[&filters[..], &[cycle]].concat());

@@ -3,6 +3,7 @@
 #![expect(clippy::undocumented_unsafe_blocks, reason = "every host pointer is a local's")]
 
 mod calls;
+mod capture;
 mod driver;
 mod lifecycle;
 mod rig;
