@@ -81,6 +81,7 @@ rules! {
     Registration = (58, "registering a buffer changes no result"),
     Deregistration = (59, "nothing of a registration outlasts it"),
     CurrentDevice = (60, "the calling thread's current device is left as it was"),
+    Copies = (66, "memory holds what is copied into it"),
 }
 
 impl Display for Rule {

@@ -27,6 +27,7 @@ const RARER: [(Call, Op); 3] =
 /// Powers of two, in bytes of a call's larger buffer.
 const SMALLEST: u32 = 5;
 const LARGEST_CHEAP: u32 = 21;
+const LARGEST_OF_MANY_RANKS: u32 = 25;
 const LARGEST: u32 = 27;
 
 /// The default size of DDP's buckets.
@@ -45,6 +46,9 @@ pub(super) fn cases(level: Level, ranks: usize) -> Vec<Operation> {
                     (1, _) => false,
                     (2, true) => true,
                     (2, false) => row < GRADIENTS.len() || !call.reduces() && has_turn,
+                    (3 | 4 | 8, false) if power == LARGEST_OF_MANY_RANKS => {
+                        has_turn && op == Op::Sum && call != Call::Send
+                    }
                     (_, is_cheap) => is_cheap && has_turn,
                 };
                 cases.extend(is_standard.then_some(case));

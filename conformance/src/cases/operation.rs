@@ -53,7 +53,7 @@ worded! {
 }
 
 worded! {
-    /// What a reduction is given.
+    /// What a call is given.
     Values {
         /// No order of evaluation rounds.
         Exact = "exact",
@@ -64,6 +64,9 @@ worded! {
         Overflow = "overflow",
         /// Subnormal numbers, whose sums are exact.
         Subnormal = "subnormal",
+        /// Mostly zeros of both signs, and for calls that only move data, other words that
+        /// protocols use as flags.
+        Sentinels = "sentinels",
     }
 }
 
@@ -117,11 +120,13 @@ impl Operation {
 
     pub(crate) fn values_that_apply(&self) -> &'static [Values] {
         match self.op.known() {
-            _ if !self.call.reduces() || !self.dtype.is_float() => &[Values::Exact],
+            _ if !self.call.reduces() => &[Values::Exact, Values::Sentinels],
+            KnownOp::Sum if !self.dtype.is_float() => &[Values::Exact, Values::Sentinels],
+            _ if !self.dtype.is_float() => &[Values::Exact],
             // NCCL's conversions to fp8 saturate.
             KnownOp::Sum if self.dtype.size() > 1 => Values::ALL,
             KnownOp::Min | KnownOp::Max if self.dtype.size() > 1 => {
-                &[Values::Exact, Values::NotFinite, Values::Subnormal]
+                &[Values::Exact, Values::NotFinite, Values::Subnormal, Values::Sentinels]
             }
             KnownOp::Min | KnownOp::Max => &[Values::Exact, Values::NotFinite],
             KnownOp::Prod | KnownOp::PreMulSum => &[Values::Exact, Values::Rounding],

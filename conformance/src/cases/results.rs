@@ -29,13 +29,15 @@ pub(super) fn cases(level: Level, call: Call, ranks: usize) -> Vec<Operation> {
     let essential = if ranks == 3 { cases.len() } else { 0 };
     cases.extend(plan.roots());
     cases.extend(plan.patterns());
-    cases.extend(plan.float_values());
+    cases.extend(plan.special_values());
     cases.extend(plan.every_dtype_and_op(|case| Operation { in_place: true, ..case }));
     cases.extend(plan.every_dtype_and_op(|case| Operation { offset: Offset::Mixed, ..case }));
     cases.extend(plan.offsets());
     cases.extend(plan.small_counts());
     cases.extend(plan.bands(level));
     cases.extend(plan.large_counts());
+    cases.extend(plan.large_reductions());
+    cases.extend(plan.round_chunks());
     cases.extend(plan.tails_on_one_rank());
     if level == Level::Full {
         cases.extend(plan.past_32_bits());
@@ -117,7 +119,9 @@ impl Plan {
     fn patterns(self) -> Vec<Operation> {
         let mut cases = Vec::new();
         for (row, &traffic) in Traffic::of(self.call).iter().enumerate().skip(1) {
-            for (column, count) in [1, 6, 257, 4099, 70_001].into_iter().enumerate() {
+            let counts =
+                if traffic == Traffic::Many { &[257][..] } else { &[1, 6, 257, 4099, 70_001] };
+            for (column, &count) in counts.iter().enumerate() {
                 let dtype = turn(&DTYPES, 5 * row + column + self.phase());
                 let offset = turn(&[Offset::Aligned, Offset::Mixed], row + column + self.ranks);
                 cases.push(Operation { traffic, count, offset, ..self.case(dtype, 0) });
@@ -127,12 +131,13 @@ impl Plan {
     }
 
     /// Short and long, since libraries change their algorithm with the size.
-    fn float_values(self) -> Vec<Operation> {
+    fn special_values(self) -> Vec<Operation> {
         let mut cases = Vec::new();
         for (index, case) in self.every_dtype_and_op(|case| case).into_iter().enumerate() {
             for &values in &case.values_that_apply()[1..] {
                 cases.push(Operation { values, ..case });
-                if self.call == Call::AllReduce && case.op == Op::Sum {
+                let is_common = self.call == Call::AllReduce || !self.call.reduces() && index < 3;
+                if is_common && case.op == Op::Sum {
                     let count = turn(&[3, 9001, 70_001], index + self.ranks);
                     cases.push(Operation { values, count, in_place: index % 2 == 0, ..case });
                 }
@@ -236,6 +241,42 @@ impl Plan {
             cases.extend(counts.map(|count| Operation { count, ..self.case(dtype, index) }));
         }
         cases
+    }
+
+    /// The kernels for large buffers are often other ones, for each dtype and op. Two ranks try
+    /// them all, and three the dtypes of training with each kind of value.
+    fn large_reductions(self) -> Vec<Operation> {
+        let mut cases = Vec::new();
+        for (index, case) in self.every_dtype_and_op(|case| case).into_iter().enumerate() {
+            let of_bytes =
+                |bytes: usize| Operation { count: bytes / case.dtype.size() + 3, ..case };
+            let is_training = [DType::F32, DType::BF16, DType::F16].contains(&case.dtype)
+                && [Op::Sum, Op::Avg, Op::Max].contains(&case.op);
+            let large = of_bytes(if self.call == Call::AllReduce { 4 << 20 } else { 1 << 20 });
+            match self.ranks {
+                2 => cases
+                    .extend([of_bytes(256 << 10), Operation { in_place: index % 2 == 0, ..large }]),
+                3 if is_training => {
+                    let special = &case.values_that_apply()[1..];
+                    cases.extend(special.iter().map(|&values| Operation { values, ..large }));
+                }
+                _ => {}
+            }
+        }
+        cases.retain(|_| self.call.reduces());
+        cases
+    }
+
+    /// Each rank's share is exactly a power of two, so that the last chunk of a pipeline is full.
+    fn round_chunks(self) -> Vec<Operation> {
+        let shares = if self.call.splits_input() || self.call.gathers() { 1 } else { self.ranks };
+        let case = |power: usize| {
+            let dtype = turn(&DTYPES[..4], power + self.phase());
+            let count = (shares << power) / dtype.size();
+            Operation { count, op: Op::Sum, ..self.case(dtype, power) }
+        };
+        let largest = if self.ranks <= 4 { 20 } else { 18 };
+        (12..=largest).filter(|_| self.ranks > 1).map(case).collect()
     }
 
     /// A lone rank often has a kernel of its own, which shares the elements out among its blocks.

@@ -10,21 +10,30 @@ use crate::rule::Rule;
 worded! {
     /// What a scenario does. They run in this order.
     Kind {
+        Copies = "memory/copies",
         AfterEarlierWork = "order/after-earlier-work",
         BeforeLaterWork = "order/before-later-work",
         Barrier = "order/barrier",
+        Polling = "order/polling",
         Chain = "order/chain",
         Late = "order/late",
         Reuse = "order/reuse",
+        DeepQueue = "order/deep-queue",
         BatchMeetsPlain = "order/batch-meets-plain",
         TwoStreams = "order/two-streams",
         TwoCommunicators = "order/two-communicators",
+        BarrierBehindWork = "order/barrier-behind-work",
         ThreadsInTurn = "order/threads-in-turn",
         ThreadsAtOnce = "order/threads-at-once",
         Independent = "order/independent-transfers",
         PendingMessages = "order/pending-messages",
+        SameBuffers = "memory/same-buffers",
+        Reallocated = "memory/reallocated",
+        LeavesFirst = "lifecycle/leaves-first",
         Reopen = "lifecycle/reopen",
+        ManyDescriptors = "lifecycle/many-descriptors",
         Release = "lifecycle/release",
+        ReleaseDevice = "lifecycle/release-device",
         SplitSame = "split/same",
         SplitReversed = "split/reversed",
         SplitUneven = "split/uneven",
@@ -49,6 +58,7 @@ worded! {
         KilledPeer = "fault/killed-peer",
         Abort = "fault/abort",
         AbortBeside = "fault/abort-beside-another",
+        ReleaseAborted = "fault/release-aborted",
         CutShort = "fault/cut-short",
         FailedEvent = "fault/event-behind-failure",
         CrossedMessage = "fault/crossed-message",
@@ -65,6 +75,7 @@ worded! {
         FirstCaptured = "capture/first-call",
         Registered = "registration/results",
         SameAddress = "registration/same-address",
+        Interrupted = "side-effect/interrupted",
         LeakPerCall = "leak/calls",
         LeakPerStream = "leak/streams",
         LeakPerEvent = "leak/events",
@@ -104,9 +115,12 @@ impl Kind {
         use Kind::*;
         match self {
             AfterEarlierWork => Rule::AfterEarlierWork,
-            BeforeLaterWork | Reuse => Rule::BeforeLaterWork,
-            Barrier => Rule::Barrier,
-            Chain | Late | Program => Rule::BackToBack,
+            Copies => Rule::Copies,
+            BeforeLaterWork | Reuse | Polling | LeavesFirst => Rule::BeforeLaterWork,
+            Barrier | BarrierBehindWork => Rule::Barrier,
+            SameBuffers | Reallocated => Rule::Workloads,
+            Interrupted => Rule::Finishes,
+            Chain | Late | DeepQueue | Program => Rule::BackToBack,
             BatchMeetsPlain => Rule::Batch,
             TwoStreams => Rule::Streams,
             TwoCommunicators => Rule::Communicators,
@@ -114,8 +128,8 @@ impl Kind {
             Independent => Rule::IndependentTransfers,
             PendingMessages | CrossedMessage => Rule::OwnMessages,
             ManyCalls => Rule::ManyCalls,
-            Reopen | OtherDevice | StaleEnvironment => Rule::Init,
-            Release => Rule::Release,
+            Reopen | OtherDevice | StaleEnvironment | ManyDescriptors => Rule::Init,
+            Release | ReleaseDevice | ReleaseAborted => Rule::Release,
             SplitSame | SplitReversed | SplitUneven | SplitTies | SplitWide | SplitLeftOut
             | SplitAlone | SplitTwice => Rule::Split,
             Deterministic => Rule::Deterministic,
@@ -160,8 +174,8 @@ impl Kind {
             Self::NeverBlocks => Feature::NeverBlocks,
             Self::FirstUse => Feature::BlocksOnlyOnFirstUse,
             Self::CutShort | Self::KilledPeer | Self::Abort | Self::AbortBeside => Feature::Abort,
-            Self::FailedEvent | Self::CrossedMessage => Feature::Abort,
             _ if self.family() == "capture" => Feature::Capture,
+            Self::FailedEvent | Self::CrossedMessage | Self::ReleaseAborted => Feature::Abort,
             _ => return None,
         })
     }
@@ -207,6 +221,8 @@ impl Kind {
             _ if self as usize > ManyCalls as usize => self.scenarios_of_long_jobs(level, ranks),
             AfterEarlierWork | BeforeLaterWork | Reuse => for_each(calls),
             NoSuchMemory | NoSuchDevice => numbered(usize::from(ranks <= 2)),
+            Copies => numbered(usize::from(ranks == 2)),
+            SameBuffers if ranks <= 3 => for_each(calls),
             SplitSame | Release if ranks == 1 => numbered(1),
             _ if ranks == 1 => Vec::new(),
             Barrier => numbered(ranks),
@@ -215,18 +231,36 @@ impl Kind {
                 .filter(|scenario| is_thorough || scenario.call == Some(Call::AllReduce))
                 .collect(),
             Chain => numbered(by_level([2, 6, 40])),
-            TwoCommunicators => numbered(4),
+            TwoCommunicators => numbered(4 + usize::from(is_thorough)),
+            DeepQueue if ranks == 2 || ranks == 3 && level == Level::Full => for_each(calls),
+            DeepQueue if ranks == 3 => for_each(&[Call::AllReduce, Call::Broadcast, Call::Reduce]),
+            Reallocated | LeavesFirst if ranks == 2 => for_each(calls),
+            Polling | ManyDescriptors | ReleaseDevice | ReleaseAborted => {
+                numbered(usize::from(ranks == 2))
+            }
+            BarrierBehindWork => numbered(usize::from(ranks == 3)),
+            SameBuffers | DeepQueue | Reallocated | LeavesFirst => Vec::new(),
             Program => numbered(by_level([2, 8, 200])),
             Deterministic => for_each(&[Call::AllReduce, Call::Reduce, Call::ReduceScatter]),
             NeverBlocks | FirstUse if ranks == 2 => for_each(calls),
             CutShort if ranks == 2 => {
                 for_each(if is_thorough { NEED_EVERY_RANK } else { &NEED_EVERY_RANK[..1] })
             }
-            KilledPeer | Abort if ranks == 2 || ranks == 3 || level == Level::Full => {
-                let calls =
-                    if level == Level::Full { CALLS } else { &CALLS[..by_level([1, 3, 0])] };
-                let absent = |(index, &call)| one(Some(call), (index + 1) % ranks);
-                calls.iter().enumerate().map(absent).collect()
+            KilledPeer | Abort => {
+                let calls = match (level, ranks) {
+                    (Level::Full, _) | (Level::Standard, 2) => &[CALLS, &[Call::Barrier]].concat(),
+                    (Level::Standard, 3) => &CALLS[..3],
+                    (_, 2 | 5) => &CALLS[..1],
+                    _ => &[],
+                };
+                // The root is rank 0, and the call must need the rank that is absent.
+                let absent = |index: usize, call| match call {
+                    Call::Gather => 1,
+                    Call::Scatter => 0,
+                    _ => (index + 1) % ranks,
+                };
+                let case = |(index, &call)| one(Some(call), absent(index, call));
+                calls.iter().enumerate().map(case).collect()
             }
             AbortBeside | FailedEvent if ranks == 2 => vec![one(Some(Call::AllReduce), 1)],
             OutlivesPeer if ranks == 2 && level == Level::Quick => vec![one(Some(CALLS[0]), 1)],
@@ -235,10 +269,14 @@ impl Kind {
             SharedDevice | SpansHosts => numbered(usize::from(ranks == 2)),
             PendingMessages => for_each(&[collectives(), vec![Call::Barrier]].concat()),
             CrossedMessage if ranks == 2 => for_each(&collectives()),
-            ManyCalls if level == Level::Full && ranks <= 3 => for_each(&CALLS[..5]),
-            ManyCalls if level == Level::Standard && ranks == 2 => for_each(&CALLS[..2]),
+            ManyCalls if level == Level::Full && ranks <= 3 => {
+                for_each(&[&CALLS[..5], &[Call::Barrier]].concat())
+            }
+            ManyCalls if level == Level::Standard && ranks == 2 => {
+                for_each(&[&CALLS[..4], &[Call::Barrier]].concat())
+            }
             Reopen | Release | OtherDevice | StaleEnvironment if ranks > 3 => Vec::new(),
-            NeverBlocks | CutShort | KilledPeer | Abort | AbortBeside | ManyCalls => Vec::new(),
+            NeverBlocks | CutShort | AbortBeside | ManyCalls => Vec::new(),
             FirstUse | FailedEvent | CrossedMessage => Vec::new(),
             _ => numbered(1),
         };
@@ -277,15 +315,16 @@ impl Kind {
             }
             Registered if ranks == 2 => (Some(calls), [Some(0), None, None]),
             _ if ranks != 2 && (ranks != 3 || level < Level::Full) => return Vec::new(),
-            LeakPerCall => (Some(calls), [Some(0), None, None]),
+            LeakPerCall | Interrupted => (Some(calls), [Some(0), None, None]),
             // Each number is past a round one, at which a table or a counter might end.
             CommunicatorsInTurn => (None, [None, Some(260), Some(1030)]),
             CommunicatorsAlive => (None, [None, Some(40), Some(70)]),
             CommunicatorsFromThreads => (None, [None, Some(100), Some(400)]),
             StreamsAlive => (None, [Some(70), None, Some(140)]),
-            SecondsLate => (Some(&CALLS[..2]), [None, Some(6), Some(65)]),
-            SecondsLateAtFirst => (Some(&CALLS[..1]), [None, Some(6), Some(65)]),
-            SecondsIdle => (None, [None, Some(6), Some(65)]),
+            // Libraries' own time limits tend to be 10, 30 or 60 seconds.
+            SecondsLate => (Some(&CALLS[..2]), [None, Some(32), Some(65)]),
+            SecondsLateAtFirst => (Some(&CALLS[..1]), [None, Some(12), Some(65)]),
+            SecondsIdle => (None, [None, Some(12), Some(65)]),
             _ => (None, [Some(0), None, None]),
         };
         let calls = calls.map_or(vec![None], |calls| calls.iter().copied().map(Some).collect());

@@ -23,14 +23,32 @@ worded! {
         ToLast = "to-last",
         /// Only the last rank sends, to the first.
         ToFirst = "to-first",
+        /// As `Several`, with the receives listed before the sends.
+        ReceivesFirst = "receives-first",
+        /// As `Several`, with every other message passed as bytes.
+        MixedDtypes = "mixed-dtypes",
+        /// Hundreds of short messages, to all other ranks in turn.
+        Many = "many",
         /// Blocks of any size up to the count, one after the other.
         Packed = "packed",
         /// Such blocks in reverse order, with gaps.
         Scattered = "scattered",
         /// Such blocks, but rank 0 sends nothing and the last rank receives nothing.
         Idle = "idle-ranks",
+        /// Such blocks, but the last rank neither sends nor receives.
+        OneSilent = "one-silent",
+        /// Such blocks, but all that rank 0 sends and receives are of one size.
+        OneEven = "one-even",
+        /// Blocks of one size in reverse order, with gaps.
+        EvenScattered = "even-scattered",
+        /// One block has the count, and the others a few elements.
+        OneLarge = "one-large",
     }
 }
+
+/// With [`Traffic::Many`], each of two ranks posts more than the 2,048 that NCCL's groups once held.
+const MANY_MESSAGES: usize = 2100;
+const LONGEST_OF_MANY: usize = 64;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Message {
@@ -44,11 +62,29 @@ impl Traffic {
     pub(crate) fn of(call: Call) -> &'static [Self] {
         use Traffic::*;
         match call {
-            Call::Send => &[Ring, Several, AllPairs, WithEmpty],
-            Call::Batch => &[Ring, Several, AllPairs, WithEmpty, ToSelf, OnePair, ToLast, ToFirst],
-            Call::AllToAllV => &[Packed, Scattered, Idle],
+            Call::Send => &[Ring, Several, AllPairs, WithEmpty, ToLast, MixedDtypes, Many],
+            Call::Batch => &[
+                Ring,
+                Several,
+                AllPairs,
+                WithEmpty,
+                ToSelf,
+                OnePair,
+                ToLast,
+                ToFirst,
+                ReceivesFirst,
+                MixedDtypes,
+                Many,
+            ],
+            Call::AllToAllV => {
+                &[Packed, Scattered, Idle, OneSilent, OneEven, EvenScattered, OneLarge]
+            }
             _ => &[Ring],
         }
+    }
+
+    pub(crate) fn is_scattered(self) -> bool {
+        matches!(self, Self::Scattered | Self::EvenScattered)
     }
 
     /// All ranks' messages in one order. Ranks that follow it cannot deadlock, even if each send
@@ -59,13 +95,18 @@ impl Traffic {
                 ((from + 1) % ranks, (from + ranks - 1) % ranks, ranks - 1);
             let uneven = |to: usize| match key.at(from).at(to) {
                 _ if self == Self::Idle && (from == 0 || to == last) => 0,
+                _ if self == Self::OneSilent && (from == last || to == last) => 0,
+                _ if self == Self::OneEven && (from == 0 || to == 0) => count,
+                _ if self == Self::EvenScattered => count,
+                _ if self == Self::OneLarge && (from, to) == (0, 1 % ranks) => count,
+                key if self == Self::OneLarge => key.below(count.min(3) + 1),
                 _ if to == next => count,
                 key if key.at(0).below(4) == 0 => 0,
                 key => key.below(count + 1),
             };
             match self {
                 Self::Ring => vec![(next, count)],
-                Self::Several => vec![
+                Self::Several | Self::ReceivesFirst | Self::MixedDtypes => vec![
                     (next, count),
                     (previous, count / 2),
                     (next, 1),
@@ -79,9 +120,19 @@ impl Traffic {
                 Self::ToLast if from == 0 => vec![(last, count)],
                 Self::ToFirst if from == last => vec![(0, count)],
                 Self::OnePair | Self::ToLast | Self::ToFirst => Vec::new(),
-                Self::Packed | Self::Scattered | Self::Idle => {
-                    (0..ranks).map(|to| (to, uneven(to))).collect()
-                }
+                Self::Many => (0..MANY_MESSAGES / ranks.max(2))
+                    .map(|index| {
+                        let to = (next + index % last.max(1)) % ranks;
+                        (to, count.min(1 + index % LONGEST_OF_MANY))
+                    })
+                    .collect(),
+                Self::Packed
+                | Self::Scattered
+                | Self::Idle
+                | Self::OneSilent
+                | Self::OneEven
+                | Self::EvenScattered
+                | Self::OneLarge => (0..ranks).map(|to| (to, uneven(to))).collect(),
             }
         };
         (0..ranks)

@@ -30,6 +30,10 @@ pub(super) fn shared(cases: &[Case]) -> String {
             ("NaN or infinity among the inputs", all(|case| case.values == Values::NotFinite)),
             ("sums that overflow", all(|case| case.values == Values::Overflow)),
             ("subnormal inputs", all(|case| case.values == Values::Subnormal)),
+            (
+                "zeros or flag-like words among the inputs",
+                all(|case| case.values == Values::Sentinels),
+            ),
         ] {
             parts.extend(holds.then(|| text.to_owned()));
         }

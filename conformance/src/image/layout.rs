@@ -4,7 +4,7 @@ use cclkit_adaptor::tables::KnownCall;
 use cclkit_adaptor::{Call, Direction};
 
 use super::{ALIGNMENT, Image, Origin, Output, Placed, Role, Segment};
-use crate::cases::{Offset, Operation, Traffic};
+use crate::cases::{Offset, Operation, Values};
 use crate::key::Key;
 use crate::oracle::{Inputs, pack};
 
@@ -25,6 +25,16 @@ fn period(count: usize) -> usize {
         2049..=131_072 => 251,
         _ => 2039,
     }
+}
+
+/// Words that a protocol may take for "not yet written", for a flag or for a step's number. A
+/// quarter of the blocks hold only one of them.
+fn sentinels(key: Key, bytes: usize) -> Vec<u8> {
+    const WORDS: [u32; 9] =
+        [0, u32::MAX, 0x8000_0000, 0x8000_8000, 0x7fc0_0000, 0x7f80_0001, 0xdead_beef, 1, 2];
+    let run = key.at(0).pick(&[1, 2, 4, usize::MAX]);
+    let word = |index: usize| key.at(1).at(index / run).pick(&WORDS).to_le_bytes();
+    (0..).flat_map(word).take(bytes).collect()
 }
 
 /// How many blocks `rank` gives to a collective, and where each that it gets comes from.
@@ -101,7 +111,7 @@ impl Image {
         let Operation { call, dtype, count, ranks, traffic, .. } = self.operation;
         let mut messages: Vec<_> =
             traffic.messages(ranks, count, self.key.at(TRAFFIC)).into_iter().enumerate().collect();
-        if traffic == Traffic::Scattered {
+        if traffic.is_scattered() {
             messages.reverse();
         }
         let start = self.begin_buffer(direction);
@@ -113,7 +123,7 @@ impl Image {
             if own != self.rank {
                 continue;
             }
-            if traffic == Traffic::Scattered {
+            if traffic.is_scattered() {
                 self.guard_up_to(self.bytes + (1 + peer % 3) * dtype.size());
             } else if call != Call::AllToAllV && self.bytes > start {
                 self.begin_buffer(direction);
@@ -184,6 +194,9 @@ impl Image {
         match &self.inputs {
             Some(inputs) => {
                 pack(dtype, (0..length).map(|index| inputs.element(block, index, rank)))
+            }
+            None if self.operation.values == Values::Sentinels => {
+                sentinels(self.key.at(MOVED).at(rank).at(block), length * dtype.size())
             }
             None => self.key.at(MOVED).at(rank).at(block).bytes(length * dtype.size()),
         }

@@ -50,11 +50,16 @@ impl Inputs {
     pub(crate) fn element(&self, block: usize, index: usize, rank: usize) -> u64 {
         let shared = self.key.at(1 + block).at(index);
         let own = shared.at(2 + rank);
+        // The ranks take each part in turn: the NaN, the full significand, the zero.
+        let part = (rank + index + block) % self.operation.ranks;
+        // The last rank has nothing else, as one with no gradient would.
+        let is_zero = own.at(1).below(2) == 0 || rank > 0 && rank == self.operation.ranks - 1;
+        if self.operation.values == Values::Sentinels && is_zero {
+            return self.zero(part);
+        }
         let Some(format) = Format::of(self.operation.dtype) else {
             return self.integer(shared, own) & mask(self.operation.dtype);
         };
-        // The ranks take each part in turn: the NaN, the full significand, the zero.
-        let part = (rank + index + block) % self.operation.ranks;
         if self.operation.values == Values::NotFinite
             && let Some(bits) = self.not_finite(format, shared, part)
         {
@@ -71,9 +76,18 @@ impl Inputs {
             _ if values == Values::Overflow => self.exact_term(format, shared, rank, part),
             KnownOp::Min | KnownOp::Max => comparable(format, shared, own),
             KnownOp::Prod => factor_of_product(format, values, own, part),
-            _ if values == Values::Exact => self.exact_term(format, shared, rank, part),
+            _ if values == Values::Exact || values == Values::Sentinels => {
+                self.exact_term(format, shared, rank, part)
+            }
             KnownOp::Sum | KnownOp::Avg | KnownOp::PreMulSum => rounding_term(format, shared, own),
         })
+    }
+
+    /// The sign of a zero result is not promised, so one term of each sum is never negative zero.
+    fn zero(&self, part: usize) -> u64 {
+        let Operation { dtype, op, .. } = self.operation;
+        let is_negative = dtype.is_float() && op == Op::Sum && part % 2 == 1;
+        u64::from(is_negative) << (8 * dtype.size() - 1)
     }
 
     fn integer(&self, shared: Key, own: Key) -> u64 {

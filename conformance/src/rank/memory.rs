@@ -1,4 +1,4 @@
-//! Images in real memory, and the calls on them. All of the suite's raw pointers are here.
+//! Images in real memory, and the calls on them. All of the calls' raw pointers are here.
 //!
 //! Callers keep to one discipline: they sync every stream that they used before they fill, check
 //! or drop what it touches. A failed call or sync ends the rank without dropping anything.
@@ -10,11 +10,13 @@ use std::ops::Range;
 use cclkit::{
     AllToAllV, Call, Collective, Communicator, CopyKind, Device, Direction, Graph, Memcpy, Memory,
     Registration, Result, Scalar, Stream, Transfer,
+    DType,
 };
 
 use parking_lot::Mutex;
 
 use super::fenced::{FENCED_BYTES, Fenced};
+use crate::cases::Traffic;
 use crate::image::{ALIGNMENT, Checked, Image, Placed};
 
 /// Fresh pages are slow, so an arena grows in a few large steps.
@@ -185,8 +187,15 @@ impl Staged<'_> {
         match operation.call {
             Call::Send => self.transfer_singly(comm, stream),
             Call::Batch => {
-                let transfers: Vec<_> =
-                    self.image.transfers.iter().map(|it| self.whole(it)).collect();
+                let mut listed = Vec::from_iter(&self.image.transfers);
+                match operation.traffic {
+                    Traffic::ReceivesFirst => {
+                        listed.sort_by_key(|it| it.direction == Direction::Send)
+                    }
+                    Traffic::MixedDtypes => listed = self.in_order(),
+                    _ => {}
+                }
+                let transfers: Vec<_> = listed.into_iter().map(|it| self.whole(it)).collect();
                 // SAFETY: the image holds each message.
                 unsafe { comm.raw().batch(&transfers, stream) }
             }
@@ -283,10 +292,16 @@ impl Staged<'_> {
     }
 
     fn whole(&self, placed: &Placed) -> Transfer {
-        let (buffer, dtype) = (self.at(Some(placed.start)), self.image.operation.dtype);
+        let (buffer, operation) = (self.at(Some(placed.start)), &self.image.operation);
+        let (count, dtype) = match operation.traffic {
+            Traffic::MixedDtypes if placed.order % 2 == 1 => {
+                (placed.count * operation.dtype.size(), DType::U8)
+            }
+            _ => (placed.count, operation.dtype),
+        };
         match placed.direction {
-            Direction::Send => Transfer::send(buffer, placed.count, dtype, placed.peer),
-            Direction::Recv => Transfer::recv(buffer, placed.count, dtype, placed.peer),
+            Direction::Send => Transfer::send(buffer, count, dtype, placed.peer),
+            Direction::Recv => Transfer::recv(buffer, count, dtype, placed.peer),
         }
     }
 
@@ -324,10 +339,16 @@ impl Staged<'_> {
             }
             (self.at(buffer), counts, offsets)
         };
-        let (out, back) = (side(Direction::Send, *send), side(Direction::Recv, *recv));
+        let (mut out, mut back) = (side(Direction::Send, *send), side(Direction::Recv, *recv));
         let call =
             AllToAllV::new((out.0, &out.1, &out.2), (back.0, &back.1, &back.2), operation.dtype);
         // SAFETY: the image holds each block.
-        unsafe { comm.raw().all_to_all_v(&call, stream) }
+        let outcome = unsafe { comm.raw().all_to_all_v(&call, stream) };
+        // The arrays are the caller's again once the call returns.
+        for array in [&mut out.1, &mut out.2, &mut back.1, &mut back.2] {
+            array.fill(0);
+            std::hint::black_box(array);
+        }
+        outcome
     }
 }

@@ -2,6 +2,8 @@
 
 use std::ffi::c_int;
 use std::ptr::null;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use libc::{SIGABRT, SIGBUS, SIGFPE, SIGHUP, SIGILL, SIGSEGV};
 use signal_hook::low_level::signal_name;
@@ -36,6 +38,23 @@ pub(super) fn float_mode() -> Option<u64> {
     None
 }
 
+/// Runs `body` while the thread rounds toward zero. It must do no arithmetic that rounds.
+pub(super) fn while_rounding_toward_zero(body: impl FnOnce()) {
+    unsafe extern "C" {
+        safe fn fegetround() -> c_int;
+        fn fesetround(mode: c_int) -> c_int;
+    }
+    let toward_zero = if cfg!(target_arch = "aarch64") { 0xc0_0000 } else { 0xc00 };
+    let before = fegetround();
+    // SAFETY: it touches no memory, and `body` does not depend on the mode.
+    let set = |mode| unsafe { fesetround(mode) };
+    set(toward_zero);
+    body();
+    set(before);
+}
+
+extern "C" fn ignore(_: c_int) {}
+
 /// Each signal's action, and whether this thread blocks it.
 pub(super) struct Signals(Vec<(c_int, libc::sigaction, bool)>);
 
@@ -67,9 +86,39 @@ impl Signals {
         })
     }
 
+    /// As a C program does. Rust's own start has SIGPIPE ignored.
+    pub(super) fn die_of_broken_pipes() {
+        // SAFETY: it touches no memory.
+        unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
+    }
+
+    /// Runs `body` while signals keep ending its system calls early, as those of a profiler do.
+    pub(super) fn interrupt(body: impl FnOnce()) {
+        let is_done = AtomicBool::new(false);
+        // SAFETY: zeros are a valid action, and its handler does nothing. The thread that gets the
+        // signals outlives the one that sends them.
+        unsafe {
+            let [mut action, mut before]: [libc::sigaction; 2] = std::mem::zeroed();
+            action.sa_sigaction = ignore as extern "C" fn(c_int) as usize;
+            // One that is still on its way afterwards does no harm: SIGURG is ignored by default.
+            libc::sigaction(libc::SIGURG, &raw const action, &raw mut before);
+            let caller = libc::pthread_self() as usize;
+            std::thread::scope(|scope| {
+                scope.spawn(|| {
+                    while !is_done.load(Ordering::Relaxed) {
+                        libc::pthread_kill(caller as libc::pthread_t, libc::SIGURG);
+                        std::thread::sleep(Duration::from_micros(300));
+                    }
+                });
+                body();
+                is_done.store(true, Ordering::Relaxed);
+            });
+            libc::sigaction(libc::SIGURG, &raw const before, std::ptr::null_mut());
+        }
+    }
+
     /// Runs `body` while every signal has a handler of the program's own.
     pub(super) fn with_own_handlers(body: impl FnOnce(&Self)) {
-        extern "C" fn ignore(_: c_int) {}
         let set = |signal, action: &libc::sigaction| {
             // SAFETY: the action is one that was in force, or has a handler that does nothing.
             unsafe { libc::sigaction(signal, action, std::ptr::null_mut()) };

@@ -1,8 +1,10 @@
 //! The promises that an adaptor may make.
 
-use cclkit::{DType, Feature, Op};
+use std::time::Duration;
 
-use super::{COUNTS, Scene, pause};
+use cclkit::{DType, Feature, Op, Progress};
+
+use super::{COUNTS, LARGE_COUNT, Scene, pause};
 use crate::cases::{CALLS, Operation, Values};
 use crate::rank::memory::{Arena, Staged};
 use crate::rank::rig::{Rig, Skip};
@@ -12,9 +14,9 @@ impl Scene<'_> {
     /// Sums that round are repeated, with the ranks arriving in other orders.
     pub(super) fn deterministic(&self, arena: &mut Arena) {
         let rig = self.rig;
-        for (round, (dtype, count)) in
-            [DType::F32, DType::BF16, DType::F32].into_iter().zip(COUNTS).enumerate()
-        {
+        let counts = COUNTS.into_iter().chain((rig.ranks == 3).then_some(2 * LARGE_COUNT));
+        let dtypes = [DType::F32, DType::BF16].into_iter().cycle();
+        for (round, (dtype, count)) in dtypes.zip(counts).enumerate() {
             if !Rig::route(&rig.world, self.call, dtype, Op::Sum)
                 .is_ok_and(|route| rig.allows(route))
                 || rig.is_taken(self.call, dtype, Op::Sum).is_err()
@@ -48,7 +50,8 @@ impl Scene<'_> {
     /// Every call works on memory that did not come from `alloc`.
     pub(super) fn host_memory(&self, arena: &mut Arena) {
         let rig = self.rig;
-        for (round, count) in COUNTS.into_iter().enumerate() {
+        let counts = COUNTS.into_iter().chain((rig.ranks == 2).then_some(LARGE_COUNT));
+        for (round, count) in counts.enumerate() {
             let mut staged = rig
                 .place(arena, CALLS.iter().map(|&call| self.image(call, count, round)).collect());
             staged.iter_mut().for_each(Staged::keep_on_host);
@@ -59,22 +62,42 @@ impl Scene<'_> {
         }
     }
 
-    /// An event behind a slow call holds back another stream, and then the host.
+    /// An event behind a slow call holds back another stream, and then the host. In the later
+    /// rounds it is dropped or asked early, while many others come and go.
     pub(super) fn events(&self, arena: &mut Arena) {
         let (rig, link) = (self.rig, self.rig.link);
-        let other = rig.new_stream();
-        for round in 0..4 {
-            let images = [self.image(self.call, COUNTS[1], round), self.filler(), self.filler()];
-            let [staged, from, to] = rig.place_each(arena, images);
+        let (other, idle) = (rig.new_stream(), rig.new_stream());
+        for round in 0..if rig.ranks == 2 { 8 } else { 4 } {
+            let image = self.image(self.call, COUNTS[1], round);
+            let images = [image, self.filler(), self.filler(), self.filler()];
+            let [staged, from, to, spare] = rig.place_each(arena, images);
             rig.load([&staged]);
             self.start_with_one_late(round / 2);
+            if round >= 4 && rig.rank == round / 2 % rig.ranks {
+                pause(20);
+            }
             self.keep_busy(&from, &to, &rig.stream);
             rig.call(&staged, &rig.world, &rig.stream);
             let event = link.must(rig.stream.record());
-            link.must(if round % 2 == 0 { other.wait_event(&event) } else { event.sync() });
+            let record_more = || Vec::from_iter((0..300).map(|_| link.must(idle.record())));
+            let _alive = (round >= 4).then(record_more);
+            match (round % 2, round >= 4) {
+                (0, false) => link.must(other.wait_event(&event)),
+                (_, false) => link.must(event.sync()),
+                (0, true) => {
+                    self.keep_busy(&from, &spare, &other);
+                    link.must(other.wait_event(&event));
+                    drop(event);
+                    record_more();
+                }
+                (_, true) => {
+                    while link.must(event.sync_for(Duration::ZERO)) == Progress::Pending {
+                        std::thread::yield_now();
+                    }
+                }
+            }
             link.must(staged.download(&other));
-            rig.sync(&other);
-            rig.sync(&rig.stream);
+            [&other, &idle, &rig.stream].into_iter().for_each(|stream| rig.sync(stream));
             rig.verify([&staged]);
         }
     }
@@ -100,7 +123,7 @@ impl Scene<'_> {
 
     pub(super) fn never_blocks(&self, arena: &mut Arena) -> Result<(), Skip> {
         self.require_native(Feature::NeverBlocks)?;
-        self.call_in_turn(arena, COUNTS[2]);
+        [COUNTS[2], COUNTS[0], LARGE_COUNT].into_iter().for_each(|it| self.call_in_turn(arena, it));
         Ok(())
     }
 

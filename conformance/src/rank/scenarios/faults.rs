@@ -11,6 +11,7 @@ use crate::fault::{Fault, Symptom};
 use crate::protocol::{Outcome, State, Verdict};
 use crate::rank::memory::{Arena, Staged};
 use crate::rank::rig::Skip;
+use crate::rank::thread_state::Signals;
 use crate::rule::Rule;
 
 impl Scene<'_> {
@@ -50,7 +51,8 @@ impl Scene<'_> {
         stream: &Stream,
     ) -> [Staged<'a>; 2] {
         let rig = self.rig;
-        let images = [self.call, Call::AllReduce].map(|call| self.image(call, COUNTS[2], 0));
+        let first = if self.call == Call::Barrier { Call::AllReduce } else { self.call };
+        let images = [first, Call::AllReduce].map(|call| self.image(call, COUNTS[2], 0));
         let staged = rig.place_each(arena, images);
         rig.load(&staged);
         staged.iter().for_each(|staged| rig.call(staged, comm, stream));
@@ -61,14 +63,20 @@ impl Scene<'_> {
 
     /// Makes calls that the absent rank never joins.
     fn expect_error(&self, staged: &[Staged<'_>; 2], comm: &Communicator, stream: &Stream) {
-        // A call that needs every rank goes alone: the host would refuse the next one itself.
-        let calls = &staged[..if NEED_EVERY_RANK.contains(&self.call) { 1 } else { 2 }];
-        let taken = calls.iter().try_for_each(|staged| staged.call(comm, stream));
+        // A call that needs the absent rank goes alone: the host would refuse the next one itself.
+        let needs_absent = NEED_EVERY_RANK.contains(&self.call) || self.rig.ranks == 2;
+        let calls = &staged[..if needs_absent { 1 } else { 2 }];
+        let (taken, call) = match self.call {
+            Call::Barrier => (comm.barrier(stream), "a barrier".to_owned()),
+            _ => (
+                calls.iter().try_for_each(|staged| staged.call(comm, stream)),
+                calls[calls.len() - 1].image.operation.to_string(),
+            ),
+        };
         if taken.is_ok() && (comm.adaptor_reports_success(stream) || stream.sync().is_ok()) {
             let message = format!(
-                "{} could not finish without rank {}, yet the call, stream_sync and async_error \
+                "{call} could not finish without rank {}, yet the call, stream_sync and async_error \
                  all reported success",
-                calls[calls.len() - 1].image.operation,
                 self.number
             );
             self.rig
@@ -81,6 +89,7 @@ impl Scene<'_> {
     fn lose_peer<'a>(&self, arena: &'a mut Arena) -> [Staged<'a>; 2] {
         let (rig, link) = (self.rig, self.rig.link);
         let staged = self.failing_calls(arena, &rig.world, &rig.stream);
+        Signals::die_of_broken_pipes();
         if rig.rank == self.number {
             pause(20);
             link.finish(Outcome { state: State::Spent, ..Outcome::default() });

@@ -1,8 +1,9 @@
 //! What calls, streams, events and memory leave behind.
 
-use cclkit::{Call, Error};
+use cclkit::{Call, DType, Error, Op};
 
 use super::{COUNTS, Scene};
+use crate::cases::Operation;
 use crate::external::External;
 use crate::rank::memory::Arena;
 use crate::rank::usage::Usage;
@@ -20,7 +21,7 @@ const RESOURCES: [Resource; 6] = [
     ("file descriptors", |usage| usage.descriptors, 1),
     ("threads", |usage| usage.threads, 1),
     ("mappings", |usage| usage.mappings, 1),
-    ("bytes of heap", |usage| usage.heap, 16 * 4),
+    ("bytes of heap", |usage| usage.heap, 32),
     ("bytes of address space", |usage| usage.address_space, 16 << 10),
     ("bytes of private memory", |usage| usage.private_memory, 16 << 10),
 ];
@@ -34,16 +35,22 @@ impl Scene<'_> {
 
     pub(super) fn leak_per_call(&self, arena: &mut Arena) {
         let rig = self.rig;
-        let [staged] = rig.place_each(arena, [self.image(self.call, COUNTS[0], 0)]);
-        rig.load([&staged]);
+        let forms = self.forms().into_iter().map(|form| Operation { in_place: false, ..form });
+        let staged = rig.place(arena, forms.map(|form| self.image_of(form, 0)).collect());
+        rig.load(&staged);
         let comm = rig.new_world();
         self.watch_growth("calls", 64, 0, |cycle| {
-            rig.call(&staged, &comm, &rig.stream);
+            rig.call(staged.get(cycle % 16).unwrap_or(&staged[0]), &comm, &rig.stream);
             if cycle % 16 == 15 {
+                if self.call == Call::AllReduce
+                    && rig.is_taken(Call::Barrier, DType::U8, Op::Sum).is_ok()
+                {
+                    rig.link.must(comm.barrier(&rig.stream));
+                }
                 rig.sync(&rig.stream);
             }
         });
-        rig.fetch_and_verify([&staged]);
+        rig.fetch_and_verify(&staged);
         rig.release(comm);
     }
 

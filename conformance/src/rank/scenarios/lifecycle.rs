@@ -1,49 +1,109 @@
 //! What devices and communicators leave behind.
 
-use cclkit::Call;
+use std::fs::File;
 
-use super::{COUNTS, Scene};
+use cclkit::{Call, DType, Error};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::{COUNTS, LARGE_COUNT, Scene};
+use crate::cases::{CALLS, Operation, Traffic};
+use crate::key::Key;
 use crate::rank::memory::Arena;
-use crate::rank::rig::Rig;
+use crate::rank::rig::{Rig, Skip};
 use crate::rank::usage::Usage;
 
-/// Communicators per window. Pools and caches grow for a while; a leak grows in every window.
+/// Cycles per window. Pools and caches grow for a while; a leak grows in every window.
 const CYCLES: usize = 4;
 const WINDOWS: usize = 8;
 
 /// Each resource, and how much of it per communicator counts as growth; memory is in KiB.
-const RESOURCES: [(&str, usize); 5] = [
+const RESOURCES: [(&str, usize); 6] = [
     ("file descriptors", 1),
     ("threads", 1),
     ("mappings", 1),
     ("address space", 64),
     ("private memory", 64),
+    ("the heap", 4),
 ];
 
 impl Scene<'_> {
     /// Opens the device a second time, uses it and closes it. The first opening goes on working.
     pub(super) fn reopen(&self, arena: &mut Arena) {
+        self.use_device_again(self.key.at(0));
+        self.every_call(arena, &self.rig.world, self.key.at(1));
+    }
+
+    fn use_device_again(&self, key: Key) {
         let rig = self.rig;
         let (second, mut its_arena) =
             (rig.link.must(Rig::join(rig.link, &rig.setup)), Arena::default());
-        Scene { rig: &second, ..*self }.every_call(&mut its_arena, &second.world, self.key.at(0));
+        Scene { rig: &second, ..*self }.every_call(&mut its_arena, &second.world, key);
         rig.link.doing("closing the second opening of its device", None);
         drop((its_arena, second));
-        self.every_call(arena, &rig.world, self.key.at(1));
     }
 
-    pub(super) fn release(&self, arena: &mut Arena) {
+    /// The same where a program has many files open, so that the library's descriptors are past
+    /// the 1,024 that `select` takes.
+    pub(super) fn many_descriptors(&self) -> Result<(), Skip> {
+        let (rig, before) = (self.rig, getrlimit(Resource::Nofile));
+        let has_room = before.maximum.is_none_or(|most| most >= 4096)
+            && setrlimit(Resource::Nofile, Rlimit { current: Some(4096), ..before }).is_ok();
+        let files = Vec::from_iter((0..1024).filter(|_| has_room).map(|_| File::open("/dev/null")));
+        let all_have_room = rig.link.share(&[has_room.into()]).iter().all(|it| it == &[1]);
+        if all_have_room {
+            self.use_device_again(self.key);
+        }
+        drop(files);
+        rig.link.must(
+            setrlimit(Resource::Nofile, before)
+                .map_err(|cause| Error::system("restoring the limit on open files", cause)),
+        );
+        all_have_room
+            .then_some(())
+            .ok_or_else(|| Skip("needs a hard limit of 4096 open files".to_owned()))
+    }
+
+    /// A rank that has nothing to receive may finish and drop its communicator before its peer starts.
+    pub(super) fn leaves_first(&self, arena: &mut Arena) {
+        let rig = self.rig;
+        for (round, count) in COUNTS.into_iter().enumerate() {
+            let root = usize::from(matches!(self.call, Call::Reduce | Call::Gather));
+            let plain = Operation::new(self.call, DType::F32, rig.ranks, count);
+            let form = Operation { root, traffic: Traffic::ToLast, ..plain };
+            let staged =
+                rig.place_each(arena, [0, 1].map(|part| self.image_of(form, 2 * round + part)));
+            rig.load(&staged);
+            let comm = rig.new_world();
+            rig.call(&staged[0], &comm, &rig.stream);
+            rig.sync(&rig.stream);
+            self.start_with_one_late(1);
+            rig.call(&staged[1], &comm, &rig.stream);
+            rig.sync(&rig.stream);
+            rig.release(comm);
+            rig.fetch_and_verify(&staged);
+        }
+    }
+
+    pub(super) fn release(&self, arena: &mut Arena, aborts: bool) {
+        self.watch_release("communicators", || self.use_a_communicator(arena, aborts));
+    }
+
+    pub(super) fn release_device(&self) {
+        self.watch_release("devices", || self.use_device_again(self.key));
+    }
+
+    fn watch_release(&self, things: &str, mut make_and_drop: impl FnMut()) {
         let rig = self.rig;
         let measure = || {
-            let Usage { descriptors, threads, mappings, address_space, private_memory, .. } =
+            let Usage { descriptors, threads, mappings, address_space, private_memory, heap } =
                 self.usage();
-            [descriptors, threads, mappings, address_space >> 10, private_memory >> 10]
+            [descriptors, threads, mappings, address_space >> 10, private_memory >> 10, heap >> 10]
         };
-        self.use_a_communicator(arena);
-        let (mut before, mut least_growth) = (measure(), [usize::MAX; 5]);
+        make_and_drop();
+        let (mut before, mut least_growth) = (measure(), [usize::MAX; RESOURCES.len()]);
         let mut leaks = Vec::new();
         for _ in 0..WINDOWS {
-            (0..CYCLES).for_each(|_| self.use_a_communicator(arena));
+            (0..CYCLES).for_each(|_| make_and_drop());
             let now = measure();
             for (least, (now, before)) in least_growth.iter_mut().zip(now.iter().zip(before)) {
                 // One short, since the last of something may still be on its way out.
@@ -60,19 +120,29 @@ impl Scene<'_> {
         if !leaks.is_empty() {
             let (leaks, total) = (leaks.join(", "), CYCLES * WINDOWS);
             rig.link.breach(format!(
-                "{total} communicators were made and dropped, and these kept growing: {leaks}"
+                "{total} {things} were made and dropped, and these kept growing: {leaks}"
             ));
         }
     }
 
-    fn use_a_communicator(&self, arena: &mut Arena) {
+    /// Makes every call, since libraries connect and allocate on first use.
+    fn use_a_communicator(&self, arena: &mut Arena, aborts: bool) {
         let rig = self.rig;
-        let images = [Call::AllReduce, Call::Batch].map(|call| self.image(call, COUNTS[1], 0));
-        let staged = rig.place_each(arena, images);
+        let medium = CALLS.iter().map(|&call| (call, COUNTS[1]));
+        let large = CALLS[..3].iter().map(|&call| (call, LARGE_COUNT));
+        let plain = |(call, count)| Operation::new(call, DType::F32, rig.ranks, count);
+        let calls =
+            medium.chain(large).map(plain).filter(|it| it.is_possible() && self.can_run(it));
+        let staged = rig.place(arena, calls.map(|call| self.image_of(call, 0)).collect());
         rig.load(&staged);
         let (comm, stream) = (rig.new_world(), rig.new_stream());
         staged.iter().for_each(|staged| rig.call(staged, &comm, &stream));
         rig.sync(&stream);
+        if aborts {
+            rig.link.barrier();
+            rig.link.doing("in abort", None);
+            rig.link.must(comm.abort());
+        }
         rig.release(comm);
         rig.fetch_and_verify(&staged);
     }

@@ -3,12 +3,11 @@
 use std::sync::mpsc;
 use std::time::Duration;
 
-use cclkit::{Call, Communicator, DType, Direction, Op, Result, Stream};
+use cclkit::{Call, Communicator, Direction, Result, Stream};
 
 use super::{COUNTS, Scene, pause};
 use crate::protocol::{State, Verdict};
 use crate::rank::memory::{Arena, Staged};
-use crate::rank::rig::Skip;
 
 /// After this, calls that are allowed to deadlock are taken to have done so.
 const DEADLOCK: Duration = Duration::from_millis(300);
@@ -52,12 +51,9 @@ impl Scene<'_> {
 
     /// Sends, then receives, are pending across the call. They are as long as its blocks, so that
     /// a library which confuses the two does not notice.
-    pub(super) fn pending_messages(&self, arena: &mut Arena) -> Result<(), Skip> {
+    pub(super) fn pending_messages(&self, arena: &mut Arena) {
         let rig = self.rig;
         let is_barrier = self.call == Call::Barrier;
-        if is_barrier {
-            rig.require(Call::Barrier, DType::U8, Op::Sum)?;
-        }
         let side = rig.new_stream();
         let rounds =
             [Direction::Send, Direction::Recv].map(|early| COUNTS.map(|count| (early, count)));
@@ -76,7 +72,6 @@ impl Scene<'_> {
             });
             rig.fetch_and_verify(&staged);
         }
-        Ok(())
     }
 
     /// One of two ranks sends before the call, and the other receives after it. That may fail, or

@@ -2,9 +2,12 @@
 //!
 //! A pause only makes a defect likelier to show. No verdict depends on how long anything takes.
 
+mod addresses;
+mod barriers;
 mod capacity;
 mod capture;
 mod claims;
+mod copies;
 mod faults;
 mod leaks;
 mod lifecycle;
@@ -24,13 +27,19 @@ use cclkit::{Call, DType, Op, Stream};
 
 use super::memory::{Arena, Staged};
 use super::rig::{Rig, Skip};
-use crate::cases::{CALLS, Kind, Operation, Scenario, Workload};
+use crate::cases::{CALLS, Kind, Offset, Operation, Scenario, Workload};
 use crate::image::Image;
 use crate::key::Key;
 use crate::protocol::{State, Verdict};
 
 /// Counts of f32 on either side of where libraries tend to change their protocol.
 const COUNTS: [usize; 3] = [5, 3001, 70_001];
+
+/// Over a MiB of f32, where libraries pipeline, or take the caller's buffer in place of their own.
+const LARGE_COUNT: usize = 300_001;
+
+/// More than a 16-bit counter holds.
+const MANY: usize = 66_000;
 
 /// One scenario on one rank.
 struct Scene<'a> {
@@ -59,12 +68,26 @@ pub(super) fn run(rig: &Rig, arena: &mut Arena, scenario: Scenario, key: Key) ->
         }
     }
     call.map_or(Ok(()), |call| rig.is_taken(call, DType::F32, Op::Sum))?;
+    if call == Some(Call::Barrier) {
+        rig.require(Call::Barrier, DType::U8, Op::Sum)?;
+    }
     let scene = Scene { rig, call: call.unwrap_or(Call::AllReduce), number, key };
     match kind {
         Kind::AfterEarlierWork => scene.after_earlier_work(arena),
         Kind::BeforeLaterWork => scene.before_later_work(arena),
         Kind::Reuse => scene.reuse(arena),
-        Kind::Barrier => scene.barrier()?,
+        Kind::Barrier => scene.barrier_after(&[0, 1, 2])?,
+        Kind::BarrierBehindWork => scene.barrier_behind_work(arena)?,
+        Kind::Copies => scene.copies(),
+        Kind::Polling => scene.polling(arena),
+        Kind::DeepQueue => scene.deep_queue(arena),
+        Kind::SameBuffers => scene.same_buffers(arena),
+        Kind::Reallocated => scene.reallocated(),
+        Kind::LeavesFirst => scene.leaves_first(arena),
+        Kind::ManyDescriptors => scene.many_descriptors()?,
+        Kind::ReleaseDevice => scene.release_device(),
+        Kind::ReleaseAborted => scene.release(arena, true),
+        Kind::Interrupted => scene.interrupted(arena)?,
         Kind::Chain => scene.chain(arena),
         Kind::Late => scene.late(arena),
         Kind::BatchMeetsPlain => scene.batch_meets_plain(arena)?,
@@ -73,14 +96,15 @@ pub(super) fn run(rig: &Rig, arena: &mut Arena, scenario: Scenario, key: Key) ->
         Kind::ThreadsInTurn => scene.threads_in_turn(arena),
         Kind::ThreadsAtOnce => scene.threads_at_once(arena),
         Kind::Independent => scene.independent_transfers(arena),
-        Kind::PendingMessages => scene.pending_messages(arena)?,
+        Kind::PendingMessages => scene.pending_messages(arena),
+        Kind::ManyCalls if call == Some(Call::Barrier) => scene.barrier_after(&[300, MANY])?,
         Kind::ManyCalls => scene.many_calls(arena),
         Kind::Program => scene.random_program(arena),
         // The supervisor has started the ranks differently.
         Kind::OtherDevice | Kind::StaleEnvironment => scene.every_call(arena, &rig.world, key),
         Kind::SharedDevice | Kind::SpansHosts => scene.every_call(arena, &rig.world, key),
         Kind::Reopen => scene.reopen(arena),
-        Kind::Release => scene.release(arena),
+        Kind::Release => scene.release(arena, false),
         Kind::SplitSame
         | Kind::SplitReversed
         | Kind::SplitUneven
@@ -137,7 +161,7 @@ impl Scene<'_> {
     /// `call` on f32 among all ranks. `round` sets its root and its data.
     fn image(&self, call: Call, count: usize, round: usize) -> Image {
         let plain = Operation::new(call, DType::F32, self.rig.ranks, count);
-        self.image_of(Operation { root: round, ..plain }, round)
+        self.image_in_round(plain, round)
     }
 
     fn image_of(&self, operation: Operation, round: usize) -> Image {
@@ -147,6 +171,29 @@ impl Scene<'_> {
         }
         self.rig.note_route(&self.rig.world, &operation);
         Image::new(operation.legal(), self.rig.rank, self.key.at(round))
+    }
+
+    /// The call under test in the forms that libraries have separate paths for: by size, through a
+    /// staging buffer, or with a second kernel that scales. Larger worlds get only the sizes.
+    fn forms(&self) -> Vec<Operation> {
+        let plain = |count| Operation::new(self.call, DType::F32, self.rig.ranks, count);
+        let (medium, large) = (plain(COUNTS[1]), plain(LARGE_COUNT));
+        let mut others = vec![
+            Operation { dtype: DType::BF16, offset: Offset::Mixed, ..medium },
+            Operation { in_place: true, ..plain(COUNTS[2]) },
+            large,
+        ];
+        if self.call.reduces() {
+            others.push(Operation { op: Op::Avg, dtype: DType::F16, ..medium });
+            others.push(Operation { op: Op::PreMulSum, ..medium });
+        }
+        others.retain(|form| self.rig.ranks <= 2 && self.can_run(form));
+        COUNTS.map(plain).into_iter().chain(others).collect()
+    }
+
+    /// `form` with the root and the data of `round`.
+    fn image_in_round(&self, form: Operation, round: usize) -> Image {
+        self.image_of(Operation { root: round, ..form }, round)
     }
 
     fn can_run(&self, operation: &Operation) -> bool {

@@ -1,16 +1,15 @@
 //! The order of calls and of other work on streams.
 
-use cclkit::{Call, DType, Direction, Op};
+use std::time::Duration;
 
-use super::{COUNTS, Scene, pause};
-use crate::cases::{Operation, Traffic};
+use cclkit::{Call, DType, Direction, Op, Progress};
+
+use super::{COUNTS, MANY, Scene, pause};
+use crate::cases::{CALLS, Operation, Traffic};
 use crate::image::Image;
 use crate::rank::memory::{Arena, Staged};
 use crate::rank::rig::Skip;
 use crate::report::Route;
-
-/// More than a 16-bit counter holds.
-const MANY: usize = 66_000;
 
 impl Scene<'_> {
     /// Other data, enough to cover `image`.
@@ -27,8 +26,8 @@ impl Scene<'_> {
     /// The inputs arrive by a copy that is queued behind a call with a late peer, and behind filler.
     pub(super) fn after_earlier_work(&self, arena: &mut Arena) {
         let (rig, stream) = (self.rig, &self.rig.stream);
-        for (round, count) in COUNTS.into_iter().enumerate() {
-            let image = || self.image(self.call, count, round);
+        for (round, form) in self.forms().into_iter().enumerate() {
+            let image = || self.image_in_round(form, round);
             let gate = self.image(Call::AllReduce, 1, round);
             let images =
                 [image(), image(), self.decoy(&image(), round), gate, self.filler(), self.filler()];
@@ -50,8 +49,8 @@ impl Scene<'_> {
     /// Right behind a call with a late peer, its buffers are copied away and overwritten.
     pub(super) fn before_later_work(&self, arena: &mut Arena) {
         let (rig, stream) = (self.rig, &self.rig.stream);
-        for (round, count) in COUNTS.into_iter().cycle().take(2 * COUNTS.len()).enumerate() {
-            let image = || self.image(self.call, count, round / 2);
+        for (round, form) in self.forms().into_iter().flat_map(|form| [form; 2]).enumerate() {
+            let image = || self.image_in_round(form, round / 2);
             let [work, copy, decoy] =
                 rig.place_each(arena, [image(), image(), self.decoy(&image(), round)]);
             rig.load([&work, &decoy]);
@@ -68,8 +67,9 @@ impl Scene<'_> {
     /// Many calls use the same device memory, with only copies between them.
     pub(super) fn reuse(&self, arena: &mut Arena) {
         let (rig, stream) = (self.rig, &self.rig.stream);
-        let image = |round: usize| self.image(self.call, COUNTS[round / 4], round);
-        let mut staged = rig.place(arena, (0..4 * COUNTS.len()).map(image).collect());
+        let forms = self.forms().into_iter().flat_map(|form| [form; 4]).enumerate();
+        let images = forms.map(|(round, form)| self.image_in_round(form, round));
+        let mut staged = rig.place(arena, images.collect());
         Staged::overlay(&mut staged);
         staged.iter().for_each(Staged::fill);
         for (round, staged) in staged.iter().enumerate() {
@@ -84,34 +84,15 @@ impl Scene<'_> {
         rig.verify(&staged);
     }
 
-    /// Hosts share no clock, so the late rank asks who is past the barrier before it enters.
-    pub(super) fn barrier(&self) -> Result<(), Skip> {
-        let (rig, late) = (self.rig, self.number);
-        rig.require(Call::Barrier, DType::U8, Op::Sum)?;
-        for earlier_barriers in 0..3 {
-            rig.link.barrier();
-            rig.link.doing("in a barrier", None);
-            (0..earlier_barriers).for_each(|_| rig.link.must(rig.world.barrier(&rig.stream)));
-            if rig.rank == late {
-                pause(10);
-                if let Some(rank) = rig.link.who_shares().first() {
-                    rig.link
-                        .breach(format!("had not reached the barrier when rank {rank} left it"));
-                }
-            }
-            rig.link.must(rig.world.barrier(&rig.stream));
-            rig.sync(&rig.stream);
-            rig.link.barrier();
-        }
-        Ok(())
-    }
-
     /// One rank is late for each call of a new communicator, the very first included.
     pub(super) fn late(&self, arena: &mut Arena) {
         let rig = self.rig;
-        let counts = [COUNTS[1], COUNTS[0], COUNTS[2], COUNTS[0], COUNTS[1], COUNTS[1]];
-        let image = |(round, count)| self.image(self.call, count, round);
-        let staged = rig.place(arena, counts.into_iter().enumerate().map(image).collect());
+        let forms = self.forms();
+        let sizes_in_turn = [1, 0, 2, 0, 1, 1].map(|index| forms[index]);
+        let others_twice = forms[COUNTS.len()..].iter().flat_map(|&form| [form; 2]);
+        let image = |(round, form)| self.image_in_round(form, round);
+        let images = sizes_in_turn.into_iter().chain(others_twice).enumerate().map(image);
+        let staged = rig.place(arena, images.collect());
         rig.load(&staged);
         let comm = rig.new_world();
         for (round, staged) in staged.iter().enumerate() {
@@ -123,6 +104,51 @@ impl Scene<'_> {
         rig.sync(&rig.stream);
         rig.fetch_and_verify(&staged);
         rig.release(comm);
+    }
+
+    /// While one rank is late, the others queue more calls than a ring of slots holds. The data
+    /// goes one way where it can, so that nothing holds its sender back.
+    pub(super) fn deep_queue(&self, arena: &mut Arena) {
+        let (rig, comm) = (self.rig, self.rig.new_world());
+        let queues = [(1100, COUNTS[0]), (140, COUNTS[1])];
+        for (late, (calls, count)) in
+            [0, rig.ranks - 1].into_iter().flat_map(|late| queues.map(|queue| (late, queue)))
+        {
+            let plain = Operation::new(self.call, DType::F32, rig.ranks, count);
+            let form = Operation { traffic: Traffic::ToLast, ..plain };
+            let staged =
+                rig.place(arena, (0..calls).map(|round| self.image_of(form, round)).collect());
+            rig.load(&staged);
+            rig.link.barrier();
+            if rig.rank == late {
+                pause(15);
+            }
+            staged.iter().for_each(|staged| rig.call(staged, &comm, &rig.stream));
+            rig.sync(&rig.stream);
+            rig.fetch_and_verify(&staged);
+        }
+        rig.release(comm);
+    }
+
+    /// The stream is asked until it says that it is done, and the result read on another one.
+    pub(super) fn polling(&self, arena: &mut Arena) {
+        let (rig, other) = (self.rig, self.rig.new_stream());
+        let limits = [0, 0, 900, 900, 2000, 2000].map(Duration::from_micros);
+        for (round, limit) in limits.into_iter().enumerate() {
+            let [staged] = rig.place_each(arena, [self.image(self.call, COUNTS[2], round)]);
+            rig.load([&staged]);
+            rig.link.barrier();
+            if rig.rank == round % rig.ranks {
+                pause(20);
+            }
+            rig.call(&staged, &rig.world, &rig.stream);
+            while rig.link.must(rig.stream.sync_for(limit)) == Progress::Pending {
+                std::thread::yield_now();
+            }
+            rig.link.must(staged.download(&other));
+            rig.sync(&other);
+            rig.verify([&staged]);
+        }
     }
 
     /// Every other rank makes plain sends and receives, and the rest a batch. Each round but the
@@ -157,9 +183,11 @@ impl Scene<'_> {
     pub(super) fn two_streams(&self, arena: &mut Arena) {
         let rig = self.rig;
         let (blocker, other) = (rig.new_world(), rig.new_stream());
-        let calls = [Call::AllReduce, Call::AllGather, Call::Batch];
-        for (round, call) in calls.into_iter().cycle().take(2 * calls.len()).enumerate() {
-            let image = |part: usize| self.image(call, COUNTS[round % 2], 2 * round + part);
+        let calls =
+            if rig.ranks == 2 { CALLS } else { &[Call::AllReduce, Call::AllGather, Call::Batch] };
+        let calls = calls.iter().filter(|&&call| rig.is_taken(call, DType::F32, Op::Sum).is_ok());
+        for (round, &call) in calls.flat_map(|call| [call; 2]).enumerate() {
+            let image = |part: usize| self.image(call, COUNTS[round % 3], 2 * round + part);
             let images = [image(0), image(1), self.image(Call::AllReduce, 1, round)];
             let staged = rig.place_each(arena, images);
             let [first, second, gate] = &staged;

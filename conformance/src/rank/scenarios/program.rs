@@ -55,7 +55,9 @@ impl<'a> Step<'a> {
             root: key.at(4).below(ranks),
             in_place: key.at(5).below(3) == 0,
             offset: key.at(6).pick(&[Offset::Aligned, Offset::Aligned, Offset::Mixed]),
-            traffic: key.at(7).pick(Traffic::of(call)),
+            traffic: Some(key.at(7).pick(Traffic::of(call)))
+                .filter(|&traffic| traffic != Traffic::Many)
+                .unwrap_or(Traffic::Ring),
             ..Operation::new(call, dtype, ranks, 1 + key.at(2).below(most_bytes / dtype.size()))
         }
         .legal();
@@ -77,6 +79,15 @@ impl Scene<'_> {
             _ => key.at(2).at(index / 3).pick(CALLS),
         };
         (0..STEPS).map(|index| Step::new(call(index), comm, stream, key.at(0).at(index))).collect()
+    }
+
+    /// Each kind of call a few times. Two such lists make the same kind at the same time, so that
+    /// state which belongs to a kind of call, and not to a communicator, shows.
+    fn steps_by_kind<'a>(comm: &'a Communicator, stream: &'a Stream, key: Key) -> Vec<Step<'a>> {
+        let repeated =
+            |&call: &Call| std::iter::repeat_n(call, if call.reduces() { 20 } else { 5 });
+        let step = |(index, call)| Step::new(call, comm, stream, key.at(index));
+        CALLS.iter().flat_map(repeated).enumerate().map(step).collect()
     }
 
     fn stage<'a>(&self, arena: &'a mut Arena, steps: &[Step<'_>]) -> Vec<Staged<'a>> {
@@ -133,6 +144,14 @@ impl Scene<'_> {
     /// Calls alternate between the world and a second communicator, which then goes away.
     pub(super) fn two_communicators(&self, arena: &mut Arena) -> Result<(), Skip> {
         let rig = self.rig;
+        if self.number == 4 {
+            let (twin, stream) = (rig.new_world(), rig.new_stream());
+            let ours = Self::steps_by_kind(&rig.world, &rig.stream, self.key.at(0));
+            let theirs = Self::steps_by_kind(&twin, &stream, self.key.at(1));
+            self.play(arena, &Vec::from_iter(ours.iter().zip(&theirs).flat_map(|(&a, &b)| [a, b])));
+            rig.release(twin);
+            return Ok(());
+        }
         let kind = [Kind::SplitReversed, Kind::SplitUneven][self.number % 2];
         let Some((other, group)) = self.split(&rig.world, kind)? else { return Ok(()) };
         let stream = if self.number < 2 { rig.stream.clone() } else { rig.new_stream() };
@@ -161,12 +180,16 @@ impl Scene<'_> {
     pub(super) fn threads_at_once(&self, arena: &mut Arena) {
         let rig = self.rig;
         let (comm, stream) = (rig.new_world(), rig.new_stream());
-        let ours = self.steps(&rig.world, &rig.stream, self.key.at(0));
-        let theirs = self.steps(&comm, &stream, self.key.at(1));
+        let [ours, theirs] =
+            [(&rig.world, &rig.stream, 0), (&comm, &stream, 1)].map(|(comm, stream, part)| {
+                let by_kind = (rig.ranks <= 3)
+                    .then(|| Self::steps_by_kind(comm, stream, self.key.at(2 + part)));
+                [self.steps(comm, stream, self.key.at(part)), by_kind.unwrap_or_default()].concat()
+            });
         let staged = self.stage(arena, &[&ours[..], &theirs[..]].concat());
         std::thread::scope(|scope| {
-            rig.spawn(scope, || self.perform(&theirs, &staged[STEPS..]));
-            self.perform(&ours, &staged[..STEPS]);
+            rig.spawn(scope, || self.perform(&theirs, &staged[ours.len()..]));
+            self.perform(&ours, &staged[..ours.len()]);
         });
         rig.fetch_and_verify(&staged);
         rig.release(comm);

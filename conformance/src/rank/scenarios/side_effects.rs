@@ -2,13 +2,13 @@
 
 use cclkit::{Call, DType, Error, ErrorKind, Feature, Op};
 
-use super::{COUNTS, Scene};
+use super::{COUNTS, LARGE_COUNT, Scene};
 use crate::cases::{CALLS, Operation};
 use crate::external::External;
 use crate::rank::fenced::Fenced;
 use crate::rank::memory::{Arena, Edge};
 use crate::rank::rig::{Rig, Skip};
-use crate::rank::thread_state::{Signals, float_mode};
+use crate::rank::thread_state::{Signals, float_mode, while_rounding_toward_zero};
 
 impl Scene<'_> {
     /// Each buffer ends where its memory does, and then starts where it does. So a stray read
@@ -59,6 +59,41 @@ impl Scene<'_> {
         };
         check(SO_FAR);
         self.use_everything(arena, check);
+
+        // A library may put back the default mode, and not the one that it found.
+        let rig = self.rig;
+        for (round, operation) in self.every_kernel().into_iter().enumerate() {
+            let staged = rig.place_each(arena, [self.image_of(operation, round)]);
+            rig.load(&staged);
+            while_rounding_toward_zero(|| {
+                let own = float_mode();
+                rig.call(&staged[0], &rig.world, &rig.stream);
+                rig.sync(&rig.stream);
+                if float_mode() != own {
+                    rig.link.breach(format!(
+                        "after {operation}, the thread no longer rounds toward zero"
+                    ));
+                }
+            });
+        }
+        Ok(())
+    }
+
+    /// Signals arrive while the call waits for a late peer.
+    pub(super) fn interrupted(&self, arena: &mut Arena) -> Result<(), Skip> {
+        let rig = self.rig;
+        self.require_same_process()?;
+        for round in 0..2 * rig.ranks {
+            let count = [COUNTS[0], LARGE_COUNT][round / rig.ranks];
+            let [staged] = rig.place_each(arena, [self.image(self.call, count, round + 1)]);
+            rig.load([&staged]);
+            self.start_with_one_late(round);
+            Signals::interrupt(|| {
+                rig.call(&staged, &rig.world, &rig.stream);
+                rig.sync(&rig.stream);
+            });
+            rig.fetch_and_verify([&staged]);
+        }
         Ok(())
     }
 
@@ -122,7 +157,15 @@ impl Scene<'_> {
         drop(second);
         check("dropping a communicator and its device");
 
-        let plain = |call, dtype, count| Operation::new(call, dtype, rig.ranks, count);
+        for (round, operation) in self.every_kernel().into_iter().enumerate() {
+            self.call_and_verify(arena, self.image_of(operation, round));
+            check(&operation.to_string());
+        }
+    }
+
+    /// Each dtype and op, and each call in each range of sizes.
+    fn every_kernel(&self) -> Vec<Operation> {
+        let plain = |call, dtype, count| Operation::new(call, dtype, self.rig.ranks, count);
         let mut operations = Vec::new();
         for &dtype in DType::KNOWN {
             let sum = plain(Call::AllReduce, dtype, COUNTS[1]);
@@ -132,14 +175,7 @@ impl Scene<'_> {
             operations.extend(COUNTS.map(|count| plain(call, DType::F32, count)));
         }
         operations.retain(|operation| self.can_run(operation));
-        for (round, &operation) in operations.iter().enumerate() {
-            let [staged] = rig.place_each(arena, [self.image_of(operation, round)]);
-            rig.load([&staged]);
-            rig.call(&staged, &rig.world, &rig.stream);
-            rig.sync(&rig.stream);
-            rig.fetch_and_verify([&staged]);
-            check(&operation.to_string());
-        }
+        operations
     }
 }
 
