@@ -1,5 +1,6 @@
 //! `cclkit conform`.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::atomic::AtomicBool;
@@ -55,6 +56,10 @@ pub(crate) struct Args {
     /// The rank that --wrap applies to [default: 0]
     #[arg(long, value_name = "N", requires = "wrap", value_parser = whole::<usize>)]
     wrap_rank: Option<usize>,
+
+    /// Run each case up to N times, until it fails: for a race
+    #[arg(long, value_name = "N", value_parser = times)]
+    repeat: Option<NonZeroUsize>,
 
     /// Stop at the first failure
     #[arg(long)]
@@ -139,6 +144,7 @@ impl Args {
         settings.failed_in = self.rerun_failed.as_deref().map(StoredReport::read).transpose()?;
         let wrapper = |command| Wrapper::new(command, self.wrap_rank.unwrap_or(0));
         settings.wrapper = self.wrap.as_deref().map(wrapper).transpose()?;
+        settings.repeat = self.repeat;
         settings.fail_fast = self.fail_fast;
         settings.strict = self.strict;
         settings.waivers =
@@ -153,4 +159,8 @@ pub(crate) fn exit_code(report: &Report) -> u8 {
         0 if report.interrupted => 2,
         _ => 1,
     }
+}
+
+fn times(text: &str) -> std::result::Result<NonZeroUsize, &'static str> {
+    NonZeroUsize::new(whole(text)?).ok_or("give 1 or more")
 }

@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 /// Each count sets off one fault. `SPOIL` makes a result wrong.
 const FAULTS: &str = r#"
 #define SPOIL demoMemcpyAsync(call->recv, "\xde\xad\xbe\xef", 4, demoMemcpyHostToDevice, stream)
-    static int calls, is_primed, has_seen_5;
+    static int calls, is_primed, has_seen_5, calls_of_777;
+    if (call->count == 777 && calls_of_777++ == 1) SPOIL;
     if (calls++ == 0 && call->count >= 2000 && call->count < 3000) SPOIL;
     if (call->count == 1001) is_primed = 1;
     if (call->count == 1009 && is_primed) SPOIL;
@@ -51,6 +52,14 @@ fn a_failure_that_needs_an_earlier_call_is_shrunk_to_the_two_and_reruns() {
     exits(1, conform(&plugin, ids()).arg("--json").arg(&file));
     exits(1, conform(&plugin, []).arg("--rerun-failed").arg(&file));
     assert_mentions(&exits(2, conform(&plugin, ids()).arg("--after=gather/*")), &["gather/*"]);
+}
+
+#[test]
+fn a_case_is_repeated_until_it_fails() {
+    let plugin = Plugin::faulty(FAULTS);
+    exits(0, &mut conform(&plugin, [sum_of(777)]));
+    finding(conform(&plugin, [sum_of(777)]).arg("--repeat=2"));
+    assert_mentions(&exits(2, conform(&plugin, []).arg("--repeat=0")), &["1 or more"]);
 }
 
 #[test]

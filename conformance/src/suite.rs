@@ -1,6 +1,7 @@
 //! One run of the suite, from its settings to its report.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -55,6 +56,8 @@ pub struct Settings {
     pub seed: Option<u64>,
     /// How long no rank may move before a case has hung: `CCLKIT_TIMEOUT`, else 30 s, by default.
     pub timeout: Option<Duration>,
+    /// How many times each case runs, unless it fails sooner; by default once.
+    pub repeat: Option<NonZeroUsize>,
     /// Stop at the first failure.
     pub fail_fast: bool,
     /// Skip the cases that would be emulated through host memory, as `CCLKIT_STRICT` does.
@@ -244,6 +247,7 @@ impl Suite {
                 let before = before.iter().map(|earlier| format!("--after '{earlier}'"));
                 before.chain([format!("--filter '{case}'")]).collect()
             }
+            Recipe::Repeated(times) => vec![format!("--filter '{case}' --repeat {times}")],
             Recipe::Alone | Recipe::WholeRun => vec![format!("--filter '{case}'")],
         };
         format!("{command} {} --seed {}", words.join(" "), self.setup.seed)
@@ -341,7 +345,7 @@ impl Run<'_> {
     ) -> Result<Status, Halt> {
         let Ending { verdict, route, evidence, found } = match self.reason_to_give_up(&case) {
             Some(reason) => Verdict::Skipped(reason).into(),
-            None => self.supervisor.run(&case)?,
+            None => self.run_until_failure(&case)?,
         };
         for case in found.into_iter().rev() {
             if !is_skipped(&case, &self.settings.skips) && self.known.insert(case) {
@@ -393,6 +397,22 @@ impl Run<'_> {
         let status = line.status;
         self.report.push(line);
         halt.map_or(Ok(status), Err)
+    }
+
+    /// Some races show only on new ranks and some only on warm ones, so every other try gets new
+    /// ranks. With `--after`, the ranks must keep what the earlier cases left.
+    fn run_until_failure(&mut self, case: &Case) -> Result<Ending, Halt> {
+        let mut ending = self.supervisor.run(case)?;
+        for tried in 1..self.settings.repeat.map_or(1, usize::from) {
+            if !matches!(ending.verdict, Verdict::Passed) {
+                break;
+            }
+            if tried % 2 == 0 && self.settings.after.is_empty() {
+                self.supervisor.restart();
+            }
+            ending = self.supervisor.run(case)?;
+        }
+        Ok(ending)
     }
 
     fn reason_to_give_up(&self, case: &Case) -> Option<String> {

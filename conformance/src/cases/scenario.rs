@@ -77,6 +77,7 @@ worded! {
         SameAddress = "registration/same-address",
         Interrupted = "side-effect/interrupted",
         LeakPerCall = "leak/calls",
+        LeakPerShape = "leak/sizes-and-addresses",
         LeakPerStream = "leak/streams",
         LeakPerEvent = "leak/events",
         LeakPerAllocation = "leak/allocations",
@@ -151,7 +152,9 @@ impl Kind {
             FirstCaptured => Rule::FirstCaptured,
             Registered => Rule::Registration,
             SameAddress => Rule::Deregistration,
-            LeakPerCall | LeakPerStream | LeakPerEvent | LeakPerAllocation => Rule::NoLeaks,
+            LeakPerCall | LeakPerShape | LeakPerStream | LeakPerEvent | LeakPerAllocation => {
+                Rule::NoLeaks
+            }
             CommunicatorsInTurn | CommunicatorsAlive | CommunicatorsFromThreads | StreamsAlive => {
                 Rule::Capacity
             }
@@ -315,6 +318,11 @@ impl Kind {
             }
             Registered if ranks == 2 => (Some(calls), [Some(0), None, None]),
             _ if ranks != 2 && (ranks != 3 || level < Level::Full) => return Vec::new(),
+            LeakPerShape => {
+                let calls = calls.iter().filter(|&&call| call != Call::AllToAllV);
+                let one = |&call| Scenario { kind: self, call: Some(call), ranks, number: 0 };
+                return calls.map(one).collect();
+            }
             LeakPerCall | Interrupted => (Some(calls), [Some(0), None, None]),
             // Each number is past a round one, at which a table or a counter might end.
             CommunicatorsInTurn => (None, [None, Some(260), Some(1030)]),

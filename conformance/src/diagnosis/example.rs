@@ -12,6 +12,15 @@ use crate::rule::Rule;
 /// A longer sequence is of no use on a command line.
 const MOST_EARLIER_CASES: usize = 16;
 
+/// How often a call must fail in a row not to be taken for a race.
+const CONFIRMATIONS: usize = 6;
+/// How often a call that passed when run again is tried, in search of a race.
+const TRIES_FOR_RACE: usize = 30;
+const REPEATS_OF_CALL: usize = 200;
+/// Any scenario may fail by a race, and most take long to confirm.
+const REPEATS_OF_SCENARIO: usize = 20;
+
+const RACE: &str = "a race: the case fails only some of the time";
 const FIRST_CALL: &str = "a wrong first call: the case passes when the same ranks run it again";
 const STALE_STATE: &str = "state left by an earlier call: the case passes alone";
 const LONG_RUN: &str = "state that builds up over many calls: the case passes alone";
@@ -21,6 +30,8 @@ const UNSTEADY: &str = "a race, or state left by earlier calls: the case passed 
 #[derive(PartialEq)]
 pub(crate) enum Recipe {
     Alone,
+    /// Alone, up to so many times, since it may be a race.
+    Repeated(usize),
     After(Vec<Case>),
     WholeRun,
 }
@@ -45,7 +56,13 @@ impl Example {
             scenario => scenario,
         };
         let rule = blamed.rule_broken_by(&fault);
-        Self { case, recipe: Recipe::Alone, fault, rule, is_shrunk: false, members: Vec::new() }
+        let recipe = match case {
+            Case::Scenario(scenario) if !scenario.kind.mostly_sleeps() => {
+                Recipe::Repeated(REPEATS_OF_SCENARIO)
+            }
+            _ => Recipe::Alone,
+        };
+        Self { case, recipe, fault, rule, is_shrunk: false, members: Vec::new() }
     }
 
     pub(super) fn unsteady(case: Case, fault: Fault) -> Self {
@@ -67,13 +84,33 @@ impl Example {
             let mut example = Self::shrunk(Shrinker { case: call, fault: fault.clone(), probe });
             if let Some(again) = probes.afresh(&[], example.case) {
                 example.fault.message = again.message;
-                return Some(example);
+                return Some(example.confirmed(probes));
             }
         }
         probes.afresh(&[], case)?;
         let probe = &mut |smaller| probes.afresh(&[], Case::Result(smaller));
         let example = Self::shrunk(Shrinker { case: call, fault: fault.clone(), probe });
-        Some(if is_first_only { example.looking_like(FIRST_CALL) } else { example })
+        let example = example.confirmed(probes);
+        Some(match example.recipe {
+            Recipe::Alone if is_first_only => example.looking_like(FIRST_CALL),
+            _ => example,
+        })
+    }
+
+    /// A call that passed when run again, if it fails on some further try.
+    pub(super) fn by_repeating(call: Operation, probes: &mut Probes<'_, '_>) -> Option<Self> {
+        let case = Case::Result(call);
+        let fault = (0..TRIES_FOR_RACE).find_map(|_| probes.afresh(&[], case))?;
+        Some(Self::unshrunk(case, fault).into_race())
+    }
+
+    fn confirmed(self, probes: &mut Probes<'_, '_>) -> Self {
+        let is_steady = (0..CONFIRMATIONS).all(|_| probes.afresh(&[], self.case).is_some());
+        if is_steady || probes.halt.is_some() { self } else { self.into_race() }
+    }
+
+    fn into_race(self) -> Self {
+        Self { recipe: Recipe::Repeated(REPEATS_OF_CALL), ..self }.looking_like(RACE)
     }
 
     /// Finds the part of `history` that a case needs, which passes alone.
@@ -107,9 +144,9 @@ impl Example {
         look(self) == look(other) && may_be_alike(&self.fault, &other.fault)
     }
 
-    /// Whether it is a sequence that would account for `unsteady`.
+    /// Whether it is a sequence or a race that would account for `unsteady`.
     pub(super) fn is_sequence_for(&self, unsteady: &Self) -> bool {
-        matches!(self.fault.shape.as_deref(), Some(STALE_STATE | LONG_RUN))
+        matches!(self.fault.shape.as_deref(), Some(STALE_STATE | LONG_RUN | RACE))
             && (self.rule, self.fault.symptom) == (unsteady.rule, unsteady.fault.symptom)
     }
 

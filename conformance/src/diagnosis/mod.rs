@@ -77,7 +77,8 @@ impl Diagnosis {
         if let Some(known) = self.examples.iter().position(has_sequence) {
             return self.cause(known);
         }
-        self.sequence(&history, call, probes).unwrap_or_else(|| self.learn(unsteady))
+        self.sequence(&history, call, probes)
+            .unwrap_or_else(|| self.learn(Example::by_repeating(call, probes).unwrap_or(unsteady)))
     }
 
     /// A scenario is blamed only if none of its parts fails without it.
@@ -101,7 +102,9 @@ impl Diagnosis {
         }
         let whole = Example::unshrunk(case, Fault { rule: None, shape: None, ..fault.clone() });
         let is_new = !self.examples.iter().any(|known| known.is_like(&whole));
+        // Each part that hangs would cost a time-out.
         if is_new
+            && fault.symptom != Symptom::Hang
             && self.may_shrink()
             && let Some(cause) = self.explain_by_parts(case, call, fault, probes)
         {
@@ -198,7 +201,7 @@ impl Diagnosis {
             example: example.case.to_string(),
             after: match &example.recipe {
                 Recipe::After(before) => before.iter().map(Case::to_string).collect(),
-                Recipe::Alone | Recipe::WholeRun => Vec::new(),
+                Recipe::Alone | Recipe::Repeated(_) | Recipe::WholeRun => Vec::new(),
             },
             message: example.fault.message,
             shape: example.fault.shape,

@@ -8,9 +8,8 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use cclkit::{
-    AllToAllV, Call, Collective, Communicator, CopyKind, Device, Direction, Graph, Memcpy, Memory,
-    Registration, Result, Scalar, Stream, Transfer,
-    DType,
+    AllToAllV, Call, Collective, Communicator, CopyKind, DType, Device, Direction, Graph, Memcpy,
+    Memory, Registration, Result, Scalar, Stream, Transfer,
 };
 
 use parking_lot::Mutex;
@@ -232,8 +231,8 @@ impl Staged<'_> {
         moved.iter().try_for_each(|(buffer, away)| copy(home(buffer), *away, buffer.len()))
     }
 
-    /// Makes one call for each of `elements`, of a ring or of a collective with single blocks.
-    pub(super) fn call_singly(
+    /// Makes one call on `elements` of a ring's messages, or of a collective's first block.
+    pub(super) fn call_part(
         &self,
         elements: Range<usize>,
         comm: &Communicator,
@@ -243,29 +242,25 @@ impl Staged<'_> {
         assert!(
             elements.end <= operation.count
                 && transfers.iter().all(|it| it.count == operation.count)
+                && operation.call != Call::AllToAllV
         );
-        let piece = |placed: &Placed, index: usize| {
-            self.whole(&Placed {
-                start: placed.start + index * operation.dtype.size(),
-                count: 1,
-                ..*placed
-            })
+        let skipped = elements.start * operation.dtype.size();
+        let part = |placed: &Placed| Placed {
+            start: placed.start + skipped,
+            count: elements.len(),
+            ..*placed
         };
         match operation.call {
-            Call::Send => self.in_order().into_iter().try_for_each(|placed| {
-                // SAFETY: the image holds each message, and the piece lies within one.
-                elements.clone().try_for_each(|index| unsafe {
-                    comm.raw().transfer(&piece(placed, index), stream)
-                })
-            }),
-            Call::Batch => elements.into_iter().try_for_each(|index| {
-                let pieces: Vec<_> = transfers.iter().map(|placed| piece(placed, index)).collect();
-                // SAFETY: as above.
-                unsafe { comm.raw().batch(&pieces, stream) }
-            }),
-            _ => elements
+            Call::Send => self
+                .in_order()
                 .into_iter()
-                .try_for_each(|index| self.collective(index..index + 1, comm, stream)),
+                .try_for_each(|it| self.transfer(&part(it), comm, stream)),
+            Call::Batch => {
+                let parts: Vec<_> = transfers.iter().map(|it| self.whole(&part(it))).collect();
+                // SAFETY: the image holds each message, and a part lies within one.
+                unsafe { comm.raw().batch(&parts, stream) }
+            }
+            _ => self.collective(elements, comm, stream),
         }
     }
 

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{Timespec, poll};
 
 use super::process::Process;
+use crate::cases::Operation;
 use crate::fault::{Fault, Symptom};
 use crate::protocol::{Order, Outcome, Reply, State, Verdict};
 
@@ -214,7 +215,11 @@ impl RankGroup {
         let is_stuck = |status: &RankStatus| status.outcome.is_none();
         let Some(rank) = statuses.iter().position(is_stuck) else { return };
         message += &self.processes[rank].output().quote(rank);
-        statuses[rank].outcome = Some(stopped(Fault::new(Symptom::Hang, message)));
+        // A rank that is in a call ends its activity with that call's id.
+        let last_word = statuses[rank].doing.as_deref().and_then(|doing| doing.rsplit(' ').next());
+        let call = last_word.filter(|word| Operation::parse(word).is_some()).map(str::to_owned);
+        statuses[rank].outcome =
+            Some(stopped(Fault { call, ..Fault::new(Symptom::Hang, message) }));
     }
 }
 

@@ -177,7 +177,10 @@ impl<V: Vendor> Shared<V> {
         // SAFETY: the caller's promise.
         unsafe {
             call!(self.api, GroupStart())?;
-            let posted = calls.iter().try_for_each(|&call| self.post(comm, call, stream));
+            // oneCCL deadlocks where two ranks each list a receive before their send.
+            let going = |way| calls.iter().filter(move |call| call.direction == way);
+            let mut sends_first = going(Direction::Send).chain(going(Direction::Recv));
+            let posted = sends_first.try_for_each(|&call| self.post(comm, call, stream));
             // The thread stays inside the group until this, whatever failed.
             posted.and(call!(self.api, GroupEnd()))?;
         }

@@ -42,11 +42,10 @@ impl Scene<'_> {
 
     /// Memory is freed, and the next allocation is likely to have its address.
     pub(super) fn reallocated(&self) {
-        for round in 0..3 {
-            let mut arena = Arena::default();
-            for count in [COUNTS[1], LARGE_COUNT / 2] {
-                let plain = Operation::new(self.call, DType::F32, self.rig.ranks, count);
-                self.call_and_verify(&mut arena, self.image_of(plain, round));
+        for count in [COUNTS[1], LARGE_COUNT, 4 * LARGE_COUNT] {
+            let plain = Operation::new(self.call, DType::F32, self.rig.ranks, count);
+            for round in 0..3 {
+                self.call_and_verify(&mut Arena::default(), self.image_of(plain, round));
             }
         }
     }

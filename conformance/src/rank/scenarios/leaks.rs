@@ -54,6 +54,28 @@ impl Scene<'_> {
         rig.release(comm);
     }
 
+    /// No two calls have the same count or address, so a cache of plans or registrations with no
+    /// limit keeps growing.
+    pub(super) fn leak_per_shape(&self, arena: &mut Arena) {
+        const FIRST_WINDOW: usize = 64;
+        let rig = self.rig;
+        let count = 2 * (FIRST_WINDOW << WINDOWS);
+        let [staged] = rig.place_each(arena, [self.image(self.call, count, 0)]);
+        rig.load([&staged]);
+        let comm = rig.new_world();
+        self.watch_growth("calls of new sizes", FIRST_WINDOW, 0, |cycle| {
+            rig.link.doing("making calls on parts of", Some(staged.image.operation));
+            rig.link.must(staged.call_part(cycle..2 * cycle + 1, &comm, &rig.stream));
+            if cycle % 16 == 15 {
+                rig.sync(&rig.stream);
+            }
+        });
+        rig.call(&staged, &comm, &rig.stream);
+        rig.sync(&rig.stream);
+        rig.fetch_and_verify([&staged]);
+        rig.release(comm);
+    }
+
     /// Each stream carries a call, since libraries keep state for the streams that they have seen.
     pub(super) fn leak_per_stream(&self, arena: &mut Arena) {
         let rig = self.rig;

@@ -139,6 +139,7 @@ pub(super) fn run(rig: &Rig, arena: &mut Arena, scenario: Scenario, key: Key) ->
         Kind::Registered => scene.registered_buffers(arena),
         Kind::SameAddress => scene.same_address_again(),
         Kind::LeakPerCall => scene.leak_per_call(arena),
+        Kind::LeakPerShape => scene.leak_per_shape(arena),
         Kind::LeakPerStream => scene.leak_per_stream(arena),
         Kind::LeakPerEvent => scene.leak_per_event(),
         Kind::LeakPerAllocation => scene.leak_per_allocation(),

@@ -236,7 +236,9 @@ impl Scene<'_> {
         let comm = rig.new_world();
         for first in (0..MANY).step_by(BETWEEN_SYNCS) {
             rig.link.doing("making one call for each element of", Some(staged.image.operation));
-            rig.link.must(staged.call_singly(first..first + BETWEEN_SYNCS, &comm, &rig.stream));
+            for index in first..first + BETWEEN_SYNCS {
+                rig.link.must(staged.call_part(index..index + 1, &comm, &rig.stream));
+            }
             rig.sync(&rig.stream);
         }
         rig.fetch_and_verify([&staged]);
