@@ -247,7 +247,7 @@ impl Suite {
                 let before = before.iter().map(|earlier| format!("--after '{earlier}'"));
                 before.chain([format!("--filter '{case}'")]).collect()
             }
-            Recipe::Repeated(times) => vec![format!("--filter '{case}' --repeat {times}")],
+            Recipe::Repeated => vec![format!("--filter '{case}' --repeat 100")],
             Recipe::Alone | Recipe::WholeRun => vec![format!("--filter '{case}'")],
         };
         format!("{command} {} --seed {}", words.join(" "), self.setup.seed)
@@ -399,15 +399,16 @@ impl Run<'_> {
         halt.map_or(Ok(status), Err)
     }
 
-    /// Some races show only on new ranks and some only on warm ones, so every other try gets new
-    /// ranks. With `--after`, the ranks must keep what the earlier cases left.
+    /// Some races show only on new ranks and some only on warm ones, so in the first half, every
+    /// other try gets new ranks. With `--after`, the ranks must keep what the earlier cases left.
     fn run_until_failure(&mut self, case: &Case) -> Result<Ending, Halt> {
         let mut ending = self.supervisor.run(case)?;
-        for tried in 1..self.settings.repeat.map_or(1, usize::from) {
+        let tries = self.settings.repeat.map_or(1, usize::from);
+        for tried in 1..tries {
             if !matches!(ending.verdict, Verdict::Passed) {
                 break;
             }
-            if tried % 2 == 0 && self.settings.after.is_empty() {
+            if tried % 2 == 0 && tried < tries / 2 && self.settings.after.is_empty() {
                 self.supervisor.restart();
             }
             ending = self.supervisor.run(case)?;

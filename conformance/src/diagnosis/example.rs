@@ -16,9 +16,6 @@ const MOST_EARLIER_CASES: usize = 16;
 const CONFIRMATIONS: usize = 6;
 /// How often a call that passed when run again is tried, in search of a race.
 const TRIES_FOR_RACE: usize = 30;
-const REPEATS_OF_CALL: usize = 200;
-/// Any scenario may fail by a race, and most take long to confirm.
-const REPEATS_OF_SCENARIO: usize = 20;
 
 const RACE: &str = "a race: the case fails only some of the time";
 const FIRST_CALL: &str = "a wrong first call: the case passes when the same ranks run it again";
@@ -30,8 +27,8 @@ const UNSTEADY: &str = "a race, or state left by earlier calls: the case passed 
 #[derive(PartialEq)]
 pub(crate) enum Recipe {
     Alone,
-    /// Alone, up to so many times, since it may be a race.
-    Repeated(usize),
+    /// Alone, many times. Any scenario may fail by a race.
+    Repeated,
     After(Vec<Case>),
     WholeRun,
 }
@@ -57,9 +54,7 @@ impl Example {
         };
         let rule = blamed.rule_broken_by(&fault);
         let recipe = match case {
-            Case::Scenario(scenario) if !scenario.kind.mostly_sleeps() => {
-                Recipe::Repeated(REPEATS_OF_SCENARIO)
-            }
+            Case::Scenario(scenario) if !scenario.kind.mostly_sleeps() => Recipe::Repeated,
             _ => Recipe::Alone,
         };
         Self { case, recipe, fault, rule, is_shrunk: false, members: Vec::new() }
@@ -110,7 +105,7 @@ impl Example {
     }
 
     fn into_race(self) -> Self {
-        Self { recipe: Recipe::Repeated(REPEATS_OF_CALL), ..self }.looking_like(RACE)
+        Self { recipe: Recipe::Repeated, ..self }.looking_like(RACE)
     }
 
     /// Finds the part of `history` that a case needs, which passes alone.

@@ -1,6 +1,7 @@
 //! Turns failed cases into a few findings, each with the smallest case that shows it.
 
 mod example;
+mod parts;
 mod probes;
 mod sequence;
 mod shared;
@@ -77,7 +78,7 @@ impl Diagnosis {
         if let Some(known) = self.examples.iter().position(has_sequence) {
             return self.cause(known);
         }
-        self.sequence(&history, call, probes)
+        self.sequence(&history, case, probes)
             .unwrap_or_else(|| self.learn(Example::by_repeating(call, probes).unwrap_or(unsteady)))
     }
 
@@ -88,33 +89,44 @@ impl Diagnosis {
         fault: &Fault,
         probes: &mut Probes<'_, '_>,
     ) -> Cause {
-        let Some(call) = fault.call.as_deref().and_then(Operation::parse) else {
-            return self.accept(case, fault);
-        };
-        if let Some(alone) = probes.afresh(&[], Case::Result(call)) {
-            return self.explain_call(call, &alone, probes);
+        let (history, call) = (probes.history(), fault.call.as_deref().and_then(Operation::parse));
+        if let Some(call) = call {
+            if let Some(alone) = probes.afresh(&[], Case::Result(call)) {
+                return self.explain_call(call, &alone, probes);
+            }
+            // Alone it has other data, which a known bug may spare.
+            let has_shape =
+                |known: &Example| fault.shape.is_some() && known.fault.shape == fault.shape;
+            let explains = |known: &Example| has_shape(known) && known.explains(&call, fault);
+            if let Some(known) = self.examples.iter().position(explains) {
+                return self.cause(known);
+            }
         }
-        // Alone it has other data, which a known bug may spare.
-        let has_shape = |known: &Example| fault.shape.is_some() && known.fault.shape == fault.shape;
-        let explains = |known: &Example| has_shape(known) && known.explains(&call, fault);
-        if let Some(known) = self.examples.iter().position(explains) {
-            return self.cause(known);
-        }
-        let whole = Example::unshrunk(case, Fault { rule: None, shape: None, ..fault.clone() });
+        // What a call's wrong values look like says little once the call has passed alone.
+        let (rule, shape) =
+            if call.is_some() { (None, None) } else { (fault.rule, fault.shape.clone()) };
+        let whole = Example::unshrunk(case, Fault { rule, shape, ..fault.clone() });
         let is_new = !self.examples.iter().any(|known| known.is_like(&whole));
-        // Each part that hangs would cost a time-out.
-        if is_new
-            && fault.symptom != Symptom::Hang
-            && self.may_shrink()
-            && let Some(cause) = self.explain_by_parts(case, call, fault, probes)
-        {
+        // Each further try would cost a time-out, a wait or a start that fails.
+        let is_costly = fault.symptom == Symptom::Hang
+            || matches!(whole.rule, Rule::Waits)
+            || fault.rule == Some(Rule::Init);
+        if !is_new || is_costly || !self.may_shrink() {
+            return self.learn(whole);
+        }
+        let by_parts = call
+            .and_then(|call| self.explain_by_calls(case, call, fault, probes))
+            .or_else(|| self.explain_by_simpler_scenario(case, fault, probes));
+        if let Some(cause) = by_parts {
             return Cause { scenario_rule: Some(whole.rule), ..cause };
         }
-        self.learn(whole)
+        let fails_alone = (0..2).any(|_| probes.afresh(&[], case).is_some());
+        let after_others = (!fails_alone).then(|| self.sequence(&history, case, probes)).flatten();
+        after_others.unwrap_or_else(|| self.learn(whole))
     }
 
-    /// Tries the call on other data, then the scenario's calls one by one, then simpler scenarios.
-    fn explain_by_parts(
+    /// Tries the call on other data, and then the scenario's calls one by one.
+    fn explain_by_calls(
         &mut self,
         scenario: Case,
         call: Operation,
@@ -129,22 +141,18 @@ impl Diagnosis {
         let earlier = fault.earlier.iter().filter_map(|id| Case::parse(id));
         let earlier: Vec<_> = earlier.filter(|earlier| earlier.ranks() == call.ranks).collect();
         // A workload is itself a sequence of calls, and its rule is about that.
-        if scenario.family() != "workload"
-            && let Some(cause) = self.sequence(&earlier, call, probes)
-        {
-            return Some(cause);
-        }
-        let takes_order_for_granted = matches!(scenario.family(), "split" | "lifecycle" | "fault");
-        if !takes_order_for_granted || fault.symptom != Symptom::WrongOutput {
-            return None;
-        }
-        let ranks = scenario.ranks();
-        let simpler = [
-            format!("order/after-earlier-work/all_reduce/ranks={ranks}"),
-            format!("order/before-later-work/all_reduce/ranks={ranks}"),
-            format!("order/chain/ranks={ranks}/number=0"),
-        ];
-        let mut simpler = simpler.iter().filter_map(|id| Case::parse(id));
+        (scenario.family() != "workload")
+            .then(|| self.sequence(&earlier, Case::Result(call), probes))
+            .flatten()
+    }
+
+    fn explain_by_simpler_scenario(
+        &mut self,
+        scenario: Case,
+        fault: &Fault,
+        probes: &mut Probes<'_, '_>,
+    ) -> Option<Cause> {
+        let mut simpler = parts::simpler_scenarios(scenario, fault).into_iter();
         let (part, fault) = simpler.find_map(|part| Some((part, probes.afresh(&[], part)?)))?;
         Some(self.explain_scenario(part, &fault, probes))
     }
@@ -152,7 +160,7 @@ impl Diagnosis {
     fn sequence(
         &mut self,
         history: &[Case],
-        call: Operation,
+        case: Case,
         probes: &mut Probes<'_, '_>,
     ) -> Option<Cause> {
         if self.sequences == MOST_SEQUENCES {
@@ -160,7 +168,7 @@ impl Diagnosis {
         }
         // A scenario's few calls cost little to try.
         self.sequences += usize::from(history.len() > 64);
-        Example::after(history, Case::Result(call), probes).map(|example| self.learn(example))
+        Example::after(history, case, probes).map(|example| self.learn(example))
     }
 
     fn may_shrink(&mut self) -> bool {
@@ -201,7 +209,7 @@ impl Diagnosis {
             example: example.case.to_string(),
             after: match &example.recipe {
                 Recipe::After(before) => before.iter().map(Case::to_string).collect(),
-                Recipe::Alone | Recipe::Repeated(_) | Recipe::WholeRun => Vec::new(),
+                Recipe::Alone | Recipe::Repeated | Recipe::WholeRun => Vec::new(),
             },
             message: example.fault.message,
             shape: example.fault.shape,

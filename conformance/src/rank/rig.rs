@@ -1,6 +1,8 @@
 //! What a rank holds from case to case, and the steps that cases are made of.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::{Scope, ScopedJoinHandle};
+use std::time::Duration;
 
 use cclkit::{
     Adaptor, Call, Communicator, Config, DType, Device, Error, ErrorKind, Feature, Op, Open,
@@ -12,10 +14,12 @@ use super::memory::{Arena, Staged};
 use super::thread_state::{Signals, float_mode};
 use crate::cases::{Operation, Values};
 use crate::external::External;
+use crate::fault::{Fault, Symptom};
 use crate::image::Image;
 use crate::key::Key;
 use crate::protocol::{Evidence, Place, Reply, Setup, State, Verdict};
 use crate::report::Route;
+use crate::rule::Rule;
 
 /// Why a case cannot run. Every rank comes to the same one.
 pub(super) struct Skip(pub(super) String);
@@ -81,9 +85,33 @@ impl Rig {
         self.sync(&self.stream);
         self.fetch([&staged]);
         let checked = staged.check();
-        checked.fault.into_iter().for_each(|fault| self.link.note_fault(fault));
+        checked.fault.into_iter().for_each(|it| self.link.note_fault(self.with_cause(it, &staged)));
         let (inputs, exact) = (staged.image.input_digest(), operation.is_exact());
         Ok(Evidence { inputs, outputs: checked.digest, error: checked.error, exact })
+    }
+
+    /// A wrong output may only be the effect of a fault that is not in the call's arithmetic.
+    fn with_cause(&self, fault: Fault, staged: &Staged<'_>) -> Fault {
+        // Thousands of cases may fail. A diagnosis has new ranks, and so gets the longer wait.
+        static LOOKS: AtomicUsize = AtomicUsize::new(0);
+        if fault.symptom != Symptom::WrongOutput {
+            return fault;
+        }
+        let is_early = LOOKS.fetch_add(1, Ordering::Relaxed) < 3;
+        std::thread::sleep(Duration::from_millis(if is_early { 40 } else { 1 }));
+        self.fetch([staged]);
+        let is_inexact = matches!(
+            staged.image.operation.values,
+            Values::Rounding | Values::Subnormal | Values::Overflow
+        );
+        let (rule, shape) = if staged.check().fault.is_none() {
+            (Rule::BeforeLaterWork, "the output was complete only after the stream's sync")
+        } else if is_inexact && float_mode() != self.float_mode_at_start {
+            (Rule::FloatMode, "the thread's floating-point mode was changed")
+        } else {
+            return fault;
+        };
+        Fault { shape: Some(shape.to_owned()), ..fault.under(rule) }
     }
 
     pub(super) fn spare_copies(&self, staged: &mut Staged<'_>) {

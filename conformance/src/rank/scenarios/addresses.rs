@@ -35,7 +35,7 @@ impl Scene<'_> {
             changed.retain(|operation| self.can_run(operation));
             let calls = changed.into_iter().flat_map(|changed| [plain, changed, changed]);
             for (round, operation) in calls.enumerate() {
-                self.call_and_verify(arena, self.image_of(operation, round));
+                self.run_and_verify(arena, self.image_of(operation, round));
             }
         }
     }
@@ -45,12 +45,12 @@ impl Scene<'_> {
         for count in [COUNTS[1], LARGE_COUNT, 4 * LARGE_COUNT] {
             let plain = Operation::new(self.call, DType::F32, self.rig.ranks, count);
             for round in 0..3 {
-                self.call_and_verify(&mut Arena::default(), self.image_of(plain, round));
+                self.run_and_verify(&mut Arena::default(), self.image_of(plain, round));
             }
         }
     }
 
-    pub(super) fn call_and_verify(&self, arena: &mut Arena, image: Image) {
+    pub(super) fn run_and_verify(&self, arena: &mut Arena, image: Image) {
         let rig = self.rig;
         let [staged] = rig.place_each(arena, [image]);
         rig.load([&staged]);

@@ -3,7 +3,9 @@
 use cclkit::{Call, Communicator, ErrorKind, Result, Stream};
 
 use super::{COUNTS, Scene};
+use crate::fault::{Fault, Symptom};
 use crate::rank::memory::Arena;
+use crate::rule::Rule;
 
 const THREADS: usize = 4;
 
@@ -11,7 +13,16 @@ impl Scene<'_> {
     pub(super) fn communicators_in_turn(&self, arena: &mut Arena) {
         let rig = self.rig;
         for round in 0..self.number {
-            let comm = rig.new_world();
+            let comm = rig.join_world(&rig.share_id()).unwrap_or_else(|error| {
+                // The host fails init on all ranks together, so all of them try again.
+                if let Ok(next) = rig.join_world(&rig.share_id()) {
+                    let text =
+                        format!("init number {round} failed, though the next one worked: {error}");
+                    rig.link.note_fault(Fault::new(Symptom::Error, text).under(Rule::Finishes));
+                    return next;
+                }
+                rig.link.give_up(&error)
+            });
             self.call_on_each(arena, &[(&comm, &rig.stream)], round);
             rig.release(comm);
         }

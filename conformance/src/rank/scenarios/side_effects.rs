@@ -158,7 +158,7 @@ impl Scene<'_> {
         check("dropping a communicator and its device");
 
         for (round, operation) in self.every_kernel().into_iter().enumerate() {
-            self.call_and_verify(arena, self.image_of(operation, round));
+            self.run_and_verify(arena, self.image_of(operation, round));
             check(&operation.to_string());
         }
     }
