@@ -59,7 +59,7 @@ impl Adaptor for Gloo {
         Capabilities::none()
             .reduces(&[Call::AllReduce], &INTEGERS, &FOLDS)
             .reduces(&[Call::AllReduce], &FLOATS, &[Op::Sum, Op::Prod])
-            .moves(&[Call::Send, Call::Recv, Call::Batch], DType::ALL)
+            .moves(&[Call::Send, Call::Recv, Call::Batch], DType::KNOWN)
             .scales(&floats)
             .reduces_locally(DType::KNOWN, &FOLDS)
             .with_device_type("cpu")
