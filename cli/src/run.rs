@@ -12,15 +12,21 @@ use crate::output;
 /// Start a program as the ranks of a job on this machine
 #[derive(clap::Args)]
 #[command(after_help = "\
-The first rank that fails ends the job, with its exit status.
+The first rank that fails ends the job, with its exit status. With --min-ranks, the other ranks
+live on, so that they can shrink their communicator.
 
 Examples:
   cclkit run --ranks 4 -- ./train --steps 100
+  cclkit run --ranks 4 --min-ranks 2 -- ./train
   cclkit run --ranks 2 --adaptor target/release/libcclkit_acme.so -- ./train")]
 pub(crate) struct Args {
     /// How many ranks to start, up to 1024
     #[arg(long, short = 'n', value_name = "N", value_parser = whole::<usize>)]
     ranks: usize,
+
+    /// Let the job go on after ranks fail, while at least this many have not [default: all]
+    #[arg(long, value_name = "N", value_parser = whole::<usize>)]
+    min_ranks: Option<usize>,
 
     #[command(flatten)]
     adaptor: AdaptorArgs,
@@ -42,6 +48,8 @@ impl Args {
             job.choose(&adaptor);
         }
         job.set_options(&options);
+        job.set_min_ranks(self.min_ranks.unwrap_or(self.ranks))
+            .map_err(|error| error.context("--min-ranks"))?;
         for note in job.notes() {
             output::print_aside(format_args!("note: {note}"));
         }

@@ -171,3 +171,24 @@ fn a_job_that_cannot_start_says_why() {
     let mut command = cclkit(&["run", "--adaptor", "sim", "--ranks", "2", "--", "./no-such"]);
     assert_mentions(&exits(2, &mut command), &["cannot start \"./no-such\"", "No such file"]);
 }
+
+#[test]
+fn with_min_ranks_the_others_live_on_until_too_few_are_left() {
+    let job = |least: &str, script: &str| {
+        let arguments = ["run", "-n", "3", "--min-ranks", least, "--", "sh", "-c", script];
+        let output = cclkit(&arguments).output().unwrap();
+        let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        (output.status.code().unwrap(), text)
+    };
+    let (code, text) = job("2", "[ $CCLKIT_RANK != 0 ] || kill -9 $$; sleep 0.5; echo lived");
+    assert_eq!((code, text.matches("lived").count()), (0, 2), "{text}");
+    assert!(
+        text.contains("rank 0 ended with signal: 9") && text.contains("2 of 3 ranks"),
+        "{text}"
+    );
+    assert_eq!(job("2", "[ $CCLKIT_RANK = 0 ] || exit 7; sleep 300").0, 7);
+    for wrong in ["0", "4"] {
+        let (code, text) = job(wrong, "echo lived");
+        assert!(code == 2 && text.contains("--min-ranks") && !text.contains("lived"), "{text}");
+    }
+}

@@ -81,6 +81,8 @@ rules! {
     Registration = (58, "registering a buffer changes no result"),
     Deregistration = (59, "nothing of a registration outlasts it"),
     CurrentDevice = (60, "the calling thread's current device is left as it was"),
+    Recovery = (63, "the ranks that are left can make a new communicator after a failure"),
+    FailedRelease = (64, "dropping a failed communicator releases what it held"),
     Copies = (66, "memory holds what is copied into it"),
 }
 

@@ -168,7 +168,9 @@ impl Adaptor for Mixed {
     }
 
     fn stream_sync(&self, stream: &Stream, limit: Duration) -> Result<Progress> {
-        stream.sync_for(limit).map_err(after_a_pause)
+        // The host has had the error, and now asks whether it may release what the work used.
+        let wait = || stream.sync_for(limit).map_err(after_a_pause);
+        stream.progress_after_failure().map_or_else(wait, Ok)
     }
 
     fn record_event(&self, stream: &Stream) -> Result<Box<dyn Event<Stream>>> {

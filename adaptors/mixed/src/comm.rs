@@ -1,6 +1,6 @@
 //! One rank's end of a communicator, which is made of up to four others.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use cclkit::{Communicator, Config, Device, Error, ErrorKind, Options, Result, UniqueId};
@@ -113,7 +113,9 @@ impl Drop for Comm {
     fn drop(&mut self) {
         if self.parts().any(|part| part.check().is_err()) {
             // Unfinished work may still touch the scratch.
-            std::mem::forget(self.links.take().map(|links| links.pipeline));
+            let parts: Vec<Communicator> = self.parts().cloned().collect();
+            let pipeline = Arc::new(self.links.take().map(|links| links.pipeline));
+            parts.iter().for_each(|part| part.release_after_work(Arc::clone(&pipeline)));
         }
     }
 }

@@ -286,6 +286,27 @@ cclkit_status cclkit_comm_split(const struct cclkit_comm *comm,
                                 char **error);
 
 /**
+ * Makes a communicator over the ranks that are still there, in their old order, and ends `comm` on
+ * all ranks. Every rank that is to go on calls this once, usually after an error. It waits for a
+ * silent rank up to the time limit of `comm`, and then needs a majority. A rank that gets an error
+ * is out. `config` is as in cclkit_comm_split, and `comm` must still be destroyed.
+ */
+cclkit_status cclkit_comm_shrink(const struct cclkit_comm *comm,
+                                 const struct cclkit_config *config,
+                                 struct cclkit_comm **child,
+                                 char **error);
+
+/**
+ * Tells which ranks the shrink that made `comm` left out, by their old numbers. It writes how many
+ * there are to `count`, and the first `capacity` of them to `ranks`.
+ */
+cclkit_status cclkit_comm_lost_ranks(const struct cclkit_comm *comm,
+                                     uint32_t *ranks,
+                                     size_t capacity,
+                                     size_t *count,
+                                     char **error);
+
+/**
  * This rank.
  */
 cclkit_status cclkit_comm_rank(const struct cclkit_comm *comm, uint32_t *rank, char **error);

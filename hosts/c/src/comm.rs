@@ -170,6 +170,48 @@ pub unsafe extern "C" fn cclkit_comm_split(
     })
 }
 
+/// Makes a communicator over the ranks that are still there, in their old order, and ends `comm` on
+/// all ranks. Every rank that is to go on calls this once, usually after an error. It waits for a
+/// silent rank up to the time limit of `comm`, and then needs a majority. A rank that gets an error
+/// is out. `config` is as in cclkit_comm_split, and `comm` must still be destroyed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cclkit_comm_shrink(
+    comm: Option<&cclkit_comm>,
+    config: *const cclkit_config,
+    child: Option<&mut *mut cclkit_comm>,
+    error: Option<&mut *mut c_char>,
+) -> cclkit_status {
+    answer(error, || {
+        let (comm, child) = (&given(comm, "comm")?.0, given(child, "child")?);
+        // SAFETY: the caller's promise.
+        let config = unsafe { read(config, comm.config().clone()) }?;
+        *child = handle(cclkit_comm(comm.shrink(&config)?));
+        Ok(())
+    })
+}
+
+/// Tells which ranks the shrink that made `comm` left out, by their old numbers. It writes how many
+/// there are to `count`, and the first `capacity` of them to `ranks`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cclkit_comm_lost_ranks(
+    comm: Option<&cclkit_comm>,
+    ranks: *mut u32,
+    capacity: usize,
+    count: Option<&mut usize>,
+    error: Option<&mut *mut c_char>,
+) -> cclkit_status {
+    answer(error, || {
+        let (lost, count) = (given(comm, "comm")?.0.lost_ranks(), given(count, "count")?);
+        given((capacity == 0 || !ranks.is_null()).then_some(()), "ranks")?;
+        for (index, &rank) in lost.iter().enumerate().take(capacity) {
+            // SAFETY: the caller's promise of room for `capacity`.
+            unsafe { ranks.add(index).write(rank as u32) };
+        }
+        *count = lost.len();
+        Ok(())
+    })
+}
+
 /// This rank.
 #[unsafe(no_mangle)]
 pub extern "C" fn cclkit_comm_rank(

@@ -207,6 +207,28 @@ static void closing(void) {
     REQUIRE((mapped_pages() - before) * sysconf(_SC_PAGESIZE) < (long)(rounds * bytes / 3));
 }
 
+/* Rank 1 leaves, and the others go on without it. */
+static void *shrinking(void *argument) {
+    uint32_t rank = *(uint32_t *)argument, shrunk_rank, lost[RANKS];
+    size_t count;
+    cclkit_device *device;
+    cclkit_comm *comm, *shrunk;
+    OK(device_open, NULL, rank, NULL, &device);
+    OK(comm_init, device, &id, rank, RANKS, NULL, &comm);
+    if (rank != 1) {
+        FAILS(INVALID_ARGUMENT, "`child` is null", comm_shrink, comm, NULL, NULL);
+        OK(comm_shrink, comm, NULL, &shrunk);
+        OK(comm_rank, shrunk, &shrunk_rank);
+        OK(comm_lost_ranks, shrunk, NULL, 0, &count);
+        OK(comm_lost_ranks, shrunk, lost, count, &count);
+        REQUIRE(shrunk_rank == rank / 2 && count == 1 && lost[0] == 1);
+        cclkit_comm_destroy(shrunk);
+    }
+    cclkit_comm_destroy(comm);
+    cclkit_device_close(device);
+    return NULL;
+}
+
 int main(int count, char **arguments) {
     REQUIRE(count == 2);
     if (strcmp(arguments[1], "refusals") == 0) {
@@ -219,8 +241,9 @@ int main(int count, char **arguments) {
     }
     pthread_t threads[RANKS];
     uint32_t ranks[RANKS] = {0, 1, 2};
+    void *(*body)(void *) = strcmp(arguments[1], "shrinking") == 0 ? shrinking : calls;
     OK(unique_id_create, &id);
-    for (int i = 0; i < RANKS; i++) REQUIRE(!pthread_create(&threads[i], NULL, calls, &ranks[i]));
+    for (int i = 0; i < RANKS; i++) REQUIRE(!pthread_create(&threads[i], NULL, body, &ranks[i]));
     for (int i = 0; i < RANKS; i++) pthread_join(threads[i], NULL);
     return 0;
 }

@@ -47,6 +47,11 @@ fn closing_a_device_frees_its_memory_after_the_last_use() {
 }
 
 #[test]
+fn a_shrink_goes_on_without_the_rank_that_has_left() {
+    run("tests/api.c", &["shrinking"]);
+}
+
+#[test]
 fn the_example_runs_without_a_launcher() {
     assert_eq!(run("examples/all_reduce.c", &[]), ["rank 0 of 1: 1 10 100\n"; 2]);
 }

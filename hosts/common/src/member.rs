@@ -59,6 +59,16 @@ impl Member {
         child.map(|comm| Self::new(comm, &origin.concat())).transpose()
     }
 
+    /// As [`Communicator::shrink_without`], or with no list as [`Communicator::shrink`].
+    pub fn shrink(&self, excluded: Option<&[usize]>, config: &Config) -> Result<Self> {
+        let comm = match excluded {
+            Some(ranks) => self.comm().shrink_without(ranks, config),
+            None => self.comm().shrink(config),
+        }?;
+        let origin = comm.fingerprint();
+        Self::new(comm, &origin)
+    }
+
     fn new(comm: Communicator, origin: &[u8]) -> Result<Self> {
         let stream = comm.device().create_stream()?;
         let shared = SharedDevice::new(comm.device().clone());

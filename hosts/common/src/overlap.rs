@@ -105,9 +105,9 @@ impl SendCopies {
 impl Drop for SendCopies {
     fn drop(&mut self) {
         let memory = std::mem::take(self.memory.get_mut());
-        // Failed work may touch it for ever.
         if !memory.is_empty() && self.stream.sync().is_err() {
-            std::mem::forget(memory);
+            // SAFETY: the stream is the member's own.
+            unsafe { self.stream.release_after_work(memory) };
         }
     }
 }

@@ -27,7 +27,9 @@ pub(crate) struct Comm {
     abandoned: &'static AtomicU32,
     /// Held while the init runs.
     pub(crate) in_init: Mutex<()>,
+    /// By `ncclCommFinalize` or `ncclCommRevoke`.
     finalized: AtomicBool,
+    revoked: AtomicBool,
     /// Its PreMulSum ops, by their `ncclRedOp_t`.
     pub(crate) factors: Mutex<BTreeMap<c_int, Factor>>,
     pub(crate) registrations: Handles<Registration>,
@@ -56,9 +58,9 @@ impl Comm {
     pub(crate) fn new(config: &mut Config) -> Arc<Self> {
         let abandoned = Box::leak(Box::default());
         config.ends_with = Some(Cancel::new(abandoned));
-        let (outcome, in_init, finalized, factors) = Default::default();
+        let (outcome, in_init, finalized, revoked, factors) = Default::default();
         let registrations = Handles::new("registration");
-        Arc::new(Self { outcome, abandoned, in_init, finalized, factors, registrations })
+        Arc::new(Self { outcome, abandoned, in_init, finalized, revoked, factors, registrations })
     }
 
     pub(crate) fn end_init(&self, member: Result<Member>) -> Result<()> {
@@ -80,9 +82,33 @@ impl Comm {
     #[inline]
     pub(crate) fn usable(&self) -> Result<&Ready> {
         if self.finalized.load(Ordering::Relaxed) {
-            return Err(misuse("the communicator was finalized"));
+            return Err(misuse(format!("the communicator was {}", self.ending())));
         }
         self.ready()
+    }
+
+    /// From now on it takes no calls.
+    fn finalize(&self) -> Result<&Ready> {
+        let ready = self.ready()?;
+        if self.finalized.swap(true, Ordering::Relaxed) {
+            let text = format!("the communicator was {} already", self.ending());
+            return Err(Error::invalid_argument(text));
+        }
+        Ok(ready)
+    }
+
+    pub(crate) fn revoke(&self) -> Result<()> {
+        let comm = self.finalize()?.member.comm();
+        self.revoked.store(true, Ordering::Relaxed);
+        comm.abort().map(|()| comm.wait_for_failed_work())
+    }
+
+    pub(crate) fn is_revoked(&self) -> bool {
+        self.revoked.load(Ordering::Relaxed)
+    }
+
+    fn ending(&self) -> &'static str {
+        if self.is_revoked() { "revoked" } else { "finalized" }
     }
 }
 
@@ -163,6 +189,7 @@ exports!(
         let (comm, result) = (COMMS.get(comm)?, given(result, "asyncError")?);
         let state = match comm.outcome.get() {
             None => Ok(Progress::Pending),
+            Some(Ok(_)) if comm.is_revoked() => Ok(Progress::Done),
             Some(Ok(ready)) => ready.member.comm().check().map(|()| Progress::Done),
             Some(Err(error)) => Err(error.clone()),
         };
@@ -174,12 +201,7 @@ exports!(
         if comm == 0 {
             return Ok(());
         }
-        let comm = COMMS.get(comm)?;
-        let ready = comm.ready()?;
-        if comm.finalized.swap(true, Ordering::Relaxed) {
-            return Err(Error::invalid_argument("the communicator was finalized already"));
-        }
-        ready.member.flush()
+        COMMS.get(comm)?.finalize()?.member.flush()
     }
 
     fn ncclCommDestroy(comm: usize) -> Result<()> {

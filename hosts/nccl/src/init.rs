@@ -19,7 +19,7 @@ const NO_COLOUR: c_int = -1;
 struct RawId([u8; UniqueId::BYTES]);
 
 /// Runs the task now, or at the end of the group. `out` holds null if this fails.
-fn submit(
+pub(crate) fn submit(
     out: Option<&mut usize>,
     prepare: impl FnOnce() -> Result<(Task, usize)>,
 ) -> Result<Progress> {
@@ -130,14 +130,22 @@ exports!(
         config: *const RawConfig,
     ) -> Result<Progress> {
         submit(child, || {
-            let member = Arc::clone(&COMMS.get(parent)?.usable()?.member);
+            let whole = COMMS.get(parent)?;
+            let is_revoked = whole.is_revoked();
+            let ready = if is_revoked { whole.ready() } else { whole.usable() };
+            let member = Arc::clone(&ready?.member);
             let colour = (colour != NO_COLOUR).then(|| natural(colour, "color")).transpose()?;
             // SAFETY: the caller's promise.
             let mut settings = unsafe { Settings::read(config, member.comm().config().clone()) }?;
             let (comm, device) = (Comm::new(&mut settings.config), member.comm().device().clone());
             let handle = colour.map_or(0, |_| COMMS.insert(Arc::clone(&comm)));
             let colour = colour.map(|colour| colour as u32);
-            let join = Box::new(move || member.split(colour, key.into(), &settings.config));
+            let join = Box::new(move || {
+                // A revoked communicator carries nothing more, so its ranks meet in a copy of it.
+                let copy =
+                    is_revoked.then(|| member.shrink(Some(&[]), &settings.config)).transpose()?;
+                copy.as_ref().unwrap_or(&member).split(colour, key.into(), &settings.config)
+            });
             // It always blocks, so that the parent's next call cannot overtake it.
             Ok((Task { comm, device, queue: parent, blocking: true, join }, handle))
         })

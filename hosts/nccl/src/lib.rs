@@ -13,6 +13,7 @@ mod config;
 mod devices;
 mod group;
 mod init;
+mod recovery;
 mod refused;
 mod registration;
 mod results;

@@ -20,7 +20,7 @@ refuse! { c_int, std::convert::identity;
     ncclAllGatherConfig ncclAllReduceConfig ncclAlltoAllConfig ncclBroadcastConfig
     ncclGatherConfig ncclReduceConfig ncclReduceScatterConfig ncclScatterConfig
 
-    ncclCommGetUniqueId ncclCommGrow ncclCommRevoke ncclCommShrink
+    ncclCommGetUniqueId ncclCommGrow
     ncclCommMemStats ncclCommQueryProperties ncclCommResume ncclCommSuspend ncclSetEncryption
 
     ncclPutSignal ncclSignal ncclWaitSignal ncclWinGetUserPtr

@@ -18,6 +18,9 @@ typedef struct {
 
 #define NCCL_CONFIG_INITIALIZER {sizeof(ncclConfig_t), 0xcafebeef, 22700, INT_MIN, {0}, NULL}
 #define NCCL_SPLIT_NOCOLOR -1
+#define NCCL_SHRINK_DEFAULT 0
+#define NCCL_SHRINK_ABORT 1
+#define NCCL_REVOKE_DEFAULT 0
 enum { ncclSuccess, ncclSystemError = 2, ncclInvalidArgument = 4, ncclInvalidUsage };
 enum { ncclRemoteError = 6, ncclInProgress };
 enum { ncclSum, ncclProd, ncclMax, ncclMin, ncclAvg };
@@ -34,6 +37,8 @@ int ncclCommInitRankConfig(ncclComm_t *, int, ncclUniqueId, int, ncclConfig_t *)
 int ncclCommInitRankScalable(ncclComm_t *, int, int, int, ncclUniqueId *, ncclConfig_t *);
 int ncclCommInitAll(ncclComm_t *, int, const int *);
 int ncclCommSplit(ncclComm_t, int, int, ncclComm_t *, ncclConfig_t *);
+int ncclCommShrink(ncclComm_t, int *, int, ncclComm_t *, ncclConfig_t *, int);
+int ncclCommRevoke(ncclComm_t, int);
 int ncclCommFinalize(ncclComm_t), ncclCommDestroy(ncclComm_t), ncclCommAbort(ncclComm_t);
 int ncclCommCount(ncclComm_t, int *), ncclCommUserRank(ncclComm_t, int *);
 int ncclCommCuDevice(ncclComm_t, int *), ncclCommGetAsyncError(ncclComm_t, int *);

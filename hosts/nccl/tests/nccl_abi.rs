@@ -104,6 +104,12 @@ fn an_abort_ends_an_init_that_does_not_block() {
 }
 
 #[test]
+fn a_communicator_is_shrunk_and_revoked_as_in_nccl() {
+    succeeds(&mut Program::build(&[]).command("recovery", 3));
+    passes_on_sim(&["recovery"], &[]);
+}
+
+#[test]
 fn a_bad_setting_is_printed_with_its_name() {
     let program = Program::build(&[]);
     for name in ["CCLKIT_ADAPTOR", "CCLKIT_DEVICE"] {

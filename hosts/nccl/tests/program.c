@@ -225,6 +225,46 @@ static void aborted_init(void) {
     REQUIRE((call) == ncclInvalid##code);                                                          \
     require(strstr(ncclGetLastError(NULL), words) != NULL, ncclGetLastError(NULL), __LINE__)
 
+/* One thread shrinks the ranks from `first` on, and makes every call on the result. */
+static void shrink(ncclComm_t *comms, int first, int size, int *excluded, int count, int flags) {
+    ncclComm_t shrunk[MOST_RANKS];
+    OK(ncclGroupStart());
+    for (int i = first; i < size; i++)
+        OK(ncclCommShrink(comms[i], excluded, count, &shrunk[i - first], NULL, flags));
+    OK(ncclGroupEnd());
+    drive(shrunk, size - first, 1);
+}
+
+static void recovery(int size) {
+    ncclComm_t comms[MOST_RANKS], parts[MOST_RANKS], none;
+    ncclResult_t state;
+    int first = 0;
+    OK(ncclCommInitAll(comms, size, NULL));
+    FAILS(Argument, "no rank", ncclCommShrink(comms[0], NULL, 0, &none, NULL, NCCL_SHRINK_DEFAULT));
+    FAILS(Argument, "among", ncclCommShrink(comms[0], &first, 1, &none, NULL, NCCL_SHRINK_ABORT));
+    FAILS(Argument, "range", ncclCommShrink(comms[0], &size, 1, &none, NULL, NCCL_SHRINK_ABORT));
+    FAILS(Argument, "revokeFlags", ncclCommRevoke(comms[0], 1));
+    shrink(comms, 1, size, &first, 1, NCCL_SHRINK_DEFAULT);
+    OK(ncclCommGetAsyncError(comms[1], &state));
+    OK(state);
+
+    for (int i = 0; i < size; i++) OK(ncclCommRevoke(comms[i], NCCL_REVOKE_DEFAULT));
+    OK(ncclCommGetAsyncError(comms[1], &state));
+    OK(state);
+    FAILS(Argument, "revoked already", ncclCommRevoke(comms[1], NCCL_REVOKE_DEFAULT));
+    FAILS(Argument, "revoked already", ncclCommFinalize(comms[1]));
+    FAILS(Usage, "revoked", ncclAllReduce(NULL, NULL, 0, ncclInt32, ncclSum, comms[1], 0));
+    OK(ncclGroupStart());
+    for (int i = 0; i < size; i++) OK(ncclCommSplit(comms[i], 0, i, &parts[i], NULL));
+    OK(ncclGroupEnd());
+    drive(parts, size, 1);
+
+    OK(ncclCommDestroy(comms[0]));
+    shrink(comms, 1, size, &first, 1, NCCL_SHRINK_ABORT);
+    shrink(comms, 1, size, NULL, 0, NCCL_SHRINK_ABORT);
+    for (int i = 1; i < size; i++) OK(ncclCommDestroy(comms[i]));
+}
+
 static void refusals(void) {
     ncclComm_t comm, other;
     ncclUniqueId id;
@@ -298,6 +338,7 @@ int main(int count, char **arguments) {
     if (strcmp(arguments[1], "processes") == 0) processes(size);
     else if (strcmp(arguments[1], "one-thread") == 0) one_thread(size);
     else if (strcmp(arguments[1], "aborted-init") == 0) aborted_init();
+    else if (strcmp(arguments[1], "recovery") == 0) recovery(size);
     else refusals();
     return 0;
 }

@@ -166,6 +166,22 @@ class Communicator:
         part = self._comm.split(colour, key)
         return self._around(part) if part else None
 
+    def shrink(self, *, timeout: float | None = None) -> Communicator:
+        """A communicator over the ranks that are still there, in their old order.
+
+        Every rank that is to go on calls it, usually after an error. It closes this communicator.
+        A rank that has neither died nor called within `timeout` seconds is left out, if the others
+        are a majority. By default that is the communicator's time limit.
+        """
+        shrunk = self._around(self._comm.shrink(None, timeout))
+        self.close()
+        return shrunk
+
+    @property
+    def lost_ranks(self) -> list[int]:
+        """The old numbers of the ranks that the shrink which made this communicator left out."""
+        return self._comm.lost_ranks
+
     def abort(self) -> None:
         """Ends the communicator on every rank. Any thread may call it, at any time."""
         self._comm.abort()

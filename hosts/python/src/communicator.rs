@@ -252,6 +252,39 @@ impl Communicator {
         part.map(|comm| Self::new(comm, Arc::clone(&queue.shared))).transpose()
     }
 
+    /// `seconds` is how long it waits for a silent rank.
+    fn shrink(
+        &self,
+        py: Python<'_>,
+        excluded: Option<Vec<usize>>,
+        seconds: Option<f64>,
+    ) -> PyResult<Self> {
+        let (queue, limit) = (self.open()?, seconds.map(time_limit).transpose().or_raise()?);
+        let (old, mut config) = (queue.comm.clone(), queue.comm.config().clone());
+        config.timeout = old.timeout();
+        let comm = in_init(py, config, move |config| {
+            old.set_timeout(limit.unwrap_or(config.timeout));
+            let shrunk = match excluded {
+                Some(ranks) => old.shrink_without(&ranks, config),
+                None => old.shrink(config),
+            };
+            old.set_timeout(config.timeout);
+            shrunk.map_err(|error| in_group(&old, error))
+        })?;
+        Self::new(comm, Arc::clone(&queue.shared))
+    }
+
+    #[getter]
+    fn lost_ranks(&self) -> PyResult<Vec<usize>> {
+        Ok(self.open()?.comm.lost_ranks().into())
+    }
+
+    /// This host's address, as the other ranks reach it.
+    #[getter]
+    fn own_ip(&self) -> PyResult<String> {
+        Ok(self.open()?.comm.own_ip().to_string())
+    }
+
     fn abort(&self, py: Python<'_>) -> PyResult<()> {
         let Ok(queue) = self.open() else { return Ok(()) };
         py.detach(|| queue.comm.abort()).or_raise()

@@ -1,8 +1,8 @@
 //! Exercises the rendezvous alone, on an adaptor that does nothing.
 //!
 //! `many_ranks FEW MANY` times init for both numbers of processes on this machine, kills a rank of
-//! each job, and checks that all the others name it. `many_ranks ADAPTOR` is one rank under a
-//! launcher, which sums until that fails.
+//! each job, and checks that all the others name it and shrink. `many_ranks ADAPTOR [shrink]` is one
+//! rank under a launcher, which sums until that fails, and then may shrink.
 
 use std::error::Error;
 use std::ffi::c_void;
@@ -91,6 +91,18 @@ fn sum_until_failure(comm: &Communicator) -> Result<()> {
     }
 }
 
+fn shrink(comm: &Communicator) -> Result<Communicator> {
+    let shrunk = comm.shrink(comm.config())?;
+    println!("shrunk to {} ranks, without {:?}", shrunk.world_size(), shrunk.lost_ranks());
+    Ok(shrunk)
+}
+
+fn under_launcher(adaptor: &str) -> Result<Communicator> {
+    let comm = Communicator::from_launcher(&Adaptor::find(adaptor)?, &Config::from_env()?)?;
+    println!("joined: rank {} is process {}", comm.rank(), std::process::id());
+    sum_until_failure(&comm).map(|()| comm)
+}
+
 fn cpu_seconds() -> f64 {
     let time = clock_gettime(ClockId::ProcessCPUTime);
     time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9
@@ -107,7 +119,9 @@ fn rank(rank: usize, ranks: usize) -> Result<()> {
     let comm = Communicator::init(&device, &UniqueId::from_bytes(&id)?, rank, ranks, &config)?;
     println!("{}", cpu_seconds() - before);
     std::io::stdin().read_exact(&mut [0])?;
-    sum_until_failure(&comm)
+    sum_until_failure(&comm)?;
+    std::io::stdin().read_exact(&mut [0])?;
+    sum_until_failure(&shrink(&comm)?)
 }
 
 struct Rank(Child);
@@ -166,9 +180,18 @@ fn job(size: usize, kills: bool) -> Result<[f64; 2]> {
                 return Err(format!("after rank {VICTIM} was killed, another said: {line}").into());
             }
         }
+        let started = Instant::now();
+        ranks.iter_mut().try_for_each(|rank| rank.tell(&[0]))?;
+        for rank in &mut ranks {
+            let line = rank.line()?;
+            if line != format!("shrunk to {} ranks, without [{VICTIM}]", size - 1) {
+                return Err(format!("after its shrink, a rank said: {line}").into());
+            }
+        }
+        let shrinking = started.elapsed();
         let most = descriptors.into_iter().max().unwrap_or_default();
         eprintln!(
-            "{size} ranks: at most {most} descriptors each; all name the rank that was killed"
+            "{size} ranks: at most {most} descriptors each; all name the rank that was killed, and shrink in {shrinking:.2?}"
         );
     }
     Ok([seconds, cpu])
@@ -194,12 +217,14 @@ fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match &arguments[..] {
         [_, own, ranks] => rank(own.parse()?, ranks.parse()?),
-        [few, many] => compare([few.parse()?, many.parse()?]),
-        [adaptor] => {
-            let comm = Communicator::from_launcher(&Adaptor::find(adaptor)?, &Config::from_env()?)?;
-            println!("joined: rank {} is process {}", comm.rank(), std::process::id());
-            sum_until_failure(&comm)
+        [adaptor, word] if word == "shrink" => {
+            let _shrunk = shrink(&under_launcher(adaptor)?)?;
+            // Long enough for a rank that was cut off to come back.
+            std::thread::sleep(Duration::from_secs(5));
+            Ok(())
         }
-        _ => Err("usage: many_ranks FEW MANY, or many_ranks ADAPTOR".into()),
+        [few, many] => compare([few.parse()?, many.parse()?]),
+        [adaptor] => under_launcher(adaptor).map(drop),
+        _ => Err("usage: many_ranks FEW MANY, or many_ranks ADAPTOR [shrink]".into()),
     }
 }

@@ -7,12 +7,12 @@ use std::mem::ManuallyDrop;
 use parking_lot::Mutex;
 
 use crate::stream::Mark;
-use crate::{CopyKind, Element, Error, Memcpy, Memory, Result, Stream};
+use crate::{CopyKind, Element, Error, Memcpy, Memory, Result, Stream, deferred};
 
 /// Elements in device memory.
 ///
 /// Work on one stream is ordered after the work on others that it conflicts with. `Drop` waits
-/// for all of it, and leaks the memory if some has failed.
+/// for all of it. If some has failed, the memory is freed only once that is known to have ended.
 pub struct Buffer<T> {
     /// Taken only by `Drop`.
     memory: Option<Memory>,
@@ -121,12 +121,18 @@ fn order(stream: &Stream, earlier: &Mark) -> Result<()> {
 
 impl<T> Drop for Buffer<T> {
     fn drop(&mut self) {
-        let mut marks = self.write.iter().chain(self.reads.get_mut().iter());
+        let marks = self.write.iter().chain(self.reads.get_mut().iter());
         let finish = |mark: &Mark| {
             !mark.stream.device().handle().is_inherited() && mark.stream.sync().is_ok()
         };
-        if !marks.all(|mark| mark.is_passed() || finish(mark)) {
+        let unfinished = marks.filter(|mark| !mark.is_passed() && !finish(mark));
+        let failed: Vec<Stream> = unfinished.map(|mark| mark.stream.clone()).collect();
+        // An adopted stream's owner may destroy it after this.
+        if failed.iter().any(|stream| stream.is_adopted() && !stream.is_unused()) {
             std::mem::forget(self.memory.take());
+        } else if !failed.is_empty() {
+            let own: Vec<Stream> = failed.into_iter().filter(|it| !it.is_adopted()).collect();
+            deferred::release_when(self.memory.take(), move |_| own.iter().all(Stream::is_unused));
         }
     }
 }
@@ -190,15 +196,22 @@ impl Stream {
         self.lend(pattern, enqueue).map(drop)
     }
 
-    /// Gives `host_memory` back once the work of `enqueue` is done. An error or a panic leaks it.
-    fn lend<T>(
+    /// Gives `host_memory` back once the work of `enqueue` is done. A panic leaks it.
+    fn lend<T: Element>(
         &self,
         host_memory: Vec<T>,
         enqueue: impl FnOnce(&mut Vec<T>) -> Result<()>,
     ) -> Result<Vec<T>> {
         let mut lent = ManuallyDrop::new(host_memory);
-        enqueue(&mut lent)?;
-        self.sync()?;
-        Ok(ManuallyDrop::into_inner(lent))
+        let outcome = enqueue(&mut lent).and_then(|()| self.sync());
+        match outcome {
+            Ok(()) => Ok(ManuallyDrop::into_inner(lent)),
+            Err(error) if self.is_adopted() => Err(error),
+            Err(error) => {
+                // SAFETY: the stream is not adopted.
+                unsafe { self.release_after_work(ManuallyDrop::into_inner(lent)) };
+                Err(error)
+            }
+        }
     }
 }

@@ -46,7 +46,11 @@ pub(crate) fn run<T: Send + 'static>(
                 return result;
             }
             Err(mpsc::RecvTimeoutError::Timeout) => {
-                health.inspect_err(|_| users.iter().for_each(|user| user.note_stuck_call()))?;
+                if let Err(error) = health {
+                    let thread = Arc::new(thread);
+                    users.iter().for_each(|user| user.note_stuck_call(&thread));
+                    return Err(error);
+                }
             }
             Err(_) => return Err(Error::new(ErrorKind::Internal, "a call panicked")),
         }

@@ -8,6 +8,7 @@
 
 mod buffer;
 mod communicator;
+mod deferred;
 mod device;
 #[doc(hidden)]
 pub mod driver;

@@ -18,6 +18,8 @@ pub struct Job {
     name: String,
     ranks: Vec<Command>,
     notes: Vec<String>,
+    /// How many ranks may fail without ending the job.
+    spare_ranks: usize,
 }
 
 impl Job {
@@ -35,7 +37,12 @@ impl Job {
         let mut secret = [0; 16];
         getrandom::fill(&mut secret).map_err(|cause| Error::system("naming the job", cause))?;
 
-        let mut job = Self { name: hex::encode(secret), ranks: Vec::new(), notes: Vec::new() };
+        let mut job = Self {
+            name: hex::encode(secret),
+            ranks: Vec::new(),
+            notes: Vec::new(),
+            spare_ranks: 0,
+        };
         for rank in 0..ranks {
             let needs = adaptor.rank_environment(rank, ranks).map_err(|error| {
                 error.context(format_args!("{ranks} ranks of {:?}", adaptor.name()))
@@ -66,6 +73,17 @@ impl Job {
         self.set("CCLKIT_OPTIONS", &options.to_string());
     }
 
+    /// Lets the job go on after ranks fail, while at least `least` have not.
+    pub fn set_min_ranks(&mut self, least: usize) -> Result<()> {
+        let ranks = self.ranks.len();
+        if !(1..=ranks).contains(&least) {
+            let message = format!("{least} is not from 1 to the number of ranks, {ranks}");
+            return Err(Error::invalid_argument(message));
+        }
+        self.spare_ranks = ranks - least;
+        Ok(())
+    }
+
     fn set(&mut self, name: &str, value: &str) {
         for command in &mut self.ranks {
             command.env(name, value);
@@ -79,6 +97,6 @@ impl Job {
 
     /// Runs the job to its end. This takes over the process's signals and children.
     pub fn run(self) -> Result<Ending> {
-        supervise(self.ranks, Children::Ranks(&self.name))
+        supervise(self.ranks, Children::Ranks(&self.name, self.spare_ranks))
     }
 }

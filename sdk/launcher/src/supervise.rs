@@ -1,5 +1,6 @@
 //! Waits for some processes, and then for all that they started.
 
+use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
 use std::sync::mpsc::Receiver;
@@ -20,11 +21,11 @@ const LOOK_AGAIN: Duration = Duration::from_millis(50);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Ending {
-    /// Every rank succeeded.
+    /// Every rank succeeded, or as many as the job needs.
     Finished,
     /// A rank failed.
     Failed {
-        /// The first to fail.
+        /// The one whose failure ended the job.
         rank: usize,
         /// How it ended.
         status: ExitStatus,
@@ -60,13 +61,13 @@ impl fmt::Display for Ending {
 /// What the supervised processes are.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Children<'a> {
-    /// Those of the job with this name.
-    Ranks(&'a str),
+    /// Those of the job with this name, of which so many may fail without ending it.
+    Ranks(&'a str, usize),
     /// One more supervisor, which passes a request to stop on by itself.
     Supervisor,
 }
 
-/// Runs `commands` until all succeed, one fails or a signal comes, and then ends what is left.
+/// Runs `commands` until all have ended, too many fail or a signal comes, and then ends what is left.
 pub(crate) fn supervise(commands: Vec<Command>, children: Children<'_>) -> Result<Ending> {
     let watching = |cause| Error::system("watching the job's processes", cause);
     let mut job = Supervisor {
@@ -75,6 +76,7 @@ pub(crate) fn supervise(commands: Vec<Command>, children: Children<'_>) -> Resul
         running: Vec::new(),
         children,
         first_to_end: None,
+        failures: 0,
     };
     let ended = job.start(commands).and_then(|()| job.wait());
     let request = ended.as_ref().map_or(Some(Signal::TERM), |&(_, request)| request);
@@ -89,6 +91,7 @@ struct Supervisor<'a> {
     running: Vec<Option<Pid>>,
     children: Children<'a>,
     first_to_end: Option<usize>,
+    failures: usize,
 }
 
 impl Supervisor<'_> {
@@ -116,11 +119,13 @@ impl Supervisor<'_> {
                 }
                 Event::Child(first) => {
                     let is_first = self.first_to_end.is_none();
-                    if let Some(failure) = self.reap(first) {
-                        return Ok((failure, Some(Signal::TERM)));
+                    for failure in self.reap(first) {
+                        if !self.goes_on_after(failure) {
+                            return Ok((failure, Some(Signal::TERM)));
+                        }
                     }
                     // The others may go on, but must not wait for it in an init.
-                    if let (true, Some(rank), Children::Ranks(job)) =
+                    if let (true, Some(rank), Children::Ranks(job, _)) =
                         (is_first, self.first_to_end, self.children)
                     {
                         Launch::announce_first_exit(job, rank)?;
@@ -131,22 +136,36 @@ impl Supervisor<'_> {
         Ok((Ending::Finished, Some(Signal::TERM)))
     }
 
-    /// Collects the children that have ended, and returns the first failure. One rank's death
+    fn goes_on_after(&mut self, failure: Ending) -> bool {
+        self.failures += 1;
+        let goes_on = matches!(self.children, Children::Ranks(_, spare) if self.failures <= spare);
+        if goes_on {
+            let left = self.running.len() - self.failures;
+            // Nobody may be reading, which must not end the job.
+            let _ = writeln!(
+                io::stderr(),
+                "warning: {failure}; the job goes on with {left} of {} ranks",
+                self.running.len()
+            );
+        }
+        goes_on
+    }
+
+    /// Collects the children that have ended, and returns their failures. One rank's death
     /// soon fails the others, and only the signal knows which was `first`.
-    fn reap(&mut self, first: Option<Pid>) -> Option<Ending> {
+    fn reap(&mut self, first: Option<Pid>) -> Vec<Ending> {
         let first = first.and_then(|pid| waitpid(Some(pid), WaitOptions::NOHANG).ok()?);
         let rest = std::iter::from_fn(|| wait(WaitOptions::NOHANG).ok()?);
-        let mut failure = None;
+        let mut failures = Vec::new();
         for (pid, status) in first.into_iter().chain(rest) {
             let status = ExitStatus::from_raw(status.as_raw());
             if let Some(rank) = self.running.iter().position(|&running| running == Some(pid)) {
                 self.running[rank] = None;
                 self.first_to_end.get_or_insert(rank);
-                failure =
-                    failure.or((!status.success()).then_some(Ending::Failed { rank, status }));
+                failures.extend((!status.success()).then_some(Ending::Failed { rank, status }));
             }
         }
-        failure
+        failures
     }
 
     /// Asks with `request`, kills after the grace, and returns when nobody is left.

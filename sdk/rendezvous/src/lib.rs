@@ -3,7 +3,8 @@
 //! A [`UniqueId`] leads to a short-lived `root_server`, which tells each rank its place in a
 //! `tree`. The tree's connections stay open for the communicator's life, under a `monitor` thread.
 //! They carry the bootstrap's bytes and word of failures, never a collective's data. `health`
-//! holds whether a communicator still works, and times its calls.
+//! holds whether a communicator still works, and times its calls. After a failure, `shrink` finds
+//! the ranks that are left.
 //!
 //! It depends on `cclkit-adaptor` for errors and the names of calls. It loads no adaptor and no MPI.
 #![allow(missing_docs, reason = "only `Launch` and `UniqueId` are part of the stable API")]
@@ -34,6 +35,7 @@ mod root_server;
 mod session;
 mod settings;
 mod shared;
+mod shrink;
 pub mod store;
 #[cfg(test)]
 mod tests;

@@ -9,7 +9,7 @@ use super::Gathered;
 use crate::health::{Failure, Report, Summary};
 
 /// Ranks whose messages or whose host's schedules differ are refused at init.
-pub(crate) const PROTOCOL_VERSION: u32 = 2;
+pub(crate) const PROTOCOL_VERSION: u32 = 3;
 
 /// A rank, and where it listens.
 pub(crate) type Contact = (u32, SocketAddr);
@@ -45,7 +45,7 @@ pub(crate) enum Message {
         to: u32,
         send: Summary,
     },
-    /// On a control channel: a value of the command's own.
+    /// On a control channel or in a shrink: a value of its own.
     Relay(Vec<u8>),
     /// From the root server, before its answer: the rank whose process it is in.
     HostedBy(u32),

@@ -104,6 +104,7 @@ impl Monitor {
             for command in commands.try_iter() {
                 match command {
                     Command::Placement(placement) => self.place(placement),
+                    Command::Addresses(all) => self.add_last_resorts(&all),
                     Command::Exchange(value) => self.gather(Gathered::of(self.rank(), value)),
                     Command::Spread(message) => self.spread(&message, None),
                     Command::Flush(done) => self.flushes.push(done),
@@ -216,6 +217,14 @@ impl Monitor {
         self.children.expect(placement.children);
         self.attach();
         self.shared.post(|inbox| inbox.placed = true);
+    }
+
+    fn add_last_resorts(&mut self, addresses: &[SocketAddr]) {
+        let ranks = tree::last_resorts(self.rank());
+        self.substitutes.extend(ranks.map(|rank| (rank as u32, addresses[rank])));
+        if self.parent.is_none() {
+            self.attach();
+        }
     }
 
     /// Attaches to the first of the substitutes that is still there. With none, this rank is the top.

@@ -90,12 +90,40 @@ pub(crate) struct Poller {
     unproven: BTreeMap<LinkId, Instant>,
     anonymous: BTreeMap<LinkId, Anonymous>,
     next_id: LinkId,
+    is_quiet: bool,
+    has_seen_other_secret: bool,
 }
 
 impl Poller {
     pub(crate) fn new(secret: Secret, listener: Option<Listener>) -> Self {
-        let (links, unproven, anonymous) = Default::default();
-        Self { secrets: vec![secret], listener, links, unproven, anonymous, next_id: 0 }
+        let (links, unproven, anonymous, next_id, is_quiet, has_seen_other_secret) =
+            Default::default();
+        let secrets = vec![secret];
+        Self {
+            secrets,
+            listener,
+            links,
+            unproven,
+            anonymous,
+            next_id,
+            is_quiet,
+            has_seen_other_secret,
+        }
+    }
+
+    /// Closes the links.
+    pub(crate) fn into_listener(self) -> Option<Listener> {
+        self.listener
+    }
+
+    /// Whether the last poll found nothing to accept, read or write.
+    pub(crate) fn is_quiet(&self) -> bool {
+        self.is_quiet
+    }
+
+    /// Whether a caller has opened with one of the admitted secrets that is not the first.
+    pub(crate) fn has_seen_other_secret(&self) -> bool {
+        self.has_seen_other_secret
     }
 
     /// From now on callers need one of `secrets`, of which there is at least one.
@@ -181,7 +209,7 @@ impl Poller {
         let is_listening = listener.is_some();
         fds.extend(waker.map(|waker| PollFd::new(&waker.0, PollFlags::IN)));
         // An interrupted poll returns nothing.
-        let _ = poll(&mut fds, Timespec::try_from(limit).ok().as_ref());
+        self.is_quiet = poll(&mut fds, Timespec::try_from(limit).ok().as_ref()) == Ok(0);
         let mut ready =
             fds.iter().map(|fd| !fd.revents().is_empty()).collect::<Vec<_>>().into_iter();
 
@@ -192,6 +220,7 @@ impl Poller {
             }
             if link.is_opened() {
                 self.anonymous.remove(&id);
+                self.has_seen_other_secret |= link.secret() != self.secrets[0];
             }
         }
         for (id, arrival) in &arrivals {

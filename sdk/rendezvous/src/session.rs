@@ -1,8 +1,9 @@
 //! One rank's membership of a tree, as the rest of the host uses it.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, mpsc};
 
+use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -15,6 +16,7 @@ use crate::poller::{Listener, Poller};
 use crate::registry::Topology;
 use crate::root_server::HostedInit;
 use crate::shared::{self, Command, Senders, Shared};
+use crate::shrink::{NewTree, Standby};
 use crate::{Error, Gathered, MAX_WORLD_SIZE, Result, Settings, UniqueId, address, spawn};
 
 /// Dropping it tells the other ranks that this one has left.
@@ -22,6 +24,8 @@ pub struct Session {
     shared: Arc<Shared>,
     secret: Secret,
     pub(crate) address: SocketAddr,
+    /// From the end of init until a [`shrink`](Self::shrink).
+    standby: Arc<Mutex<Option<Standby>>>,
 }
 
 impl Session {
@@ -35,7 +39,7 @@ impl Session {
         let shared = Shared::new(health, commands, init)?;
         let monitor = Monitor::new(Arc::clone(&shared), Poller::new(secret, Some(listener)));
         *shared.monitor.lock() = Some(spawn("cclkit-monitor", move || monitor.run(&received))?);
-        Ok(Self { shared, secret, address })
+        Ok(Self { shared, secret, address, standby: Arc::default() })
     }
 
     /// Waits until every rank has come to the root server of `id`.
@@ -140,6 +144,69 @@ impl Session {
         Ok(Some(session))
     }
 
+    /// The last step of an init, which every rank takes. Each learns where all the others listen,
+    /// so that it can find them whichever ranks finish or die.
+    pub fn share_addresses(&self) -> Result<()> {
+        let spare = Listener::bind((self.ip(), 0).into()).map_err(|it| self.health().fail(it))?;
+        // No two are equal, so they come in rank order.
+        let all = self.compare(&(self.address, spare.address))?;
+        let (of_trees, of_spares) = all.into_iter().map(|(addresses, _)| addresses).unzip();
+        self.shared.command(Command::Addresses(of_trees));
+        let rank = self.health().record.rank;
+        *self.standby.lock() = Some(Standby::new(spare, &self.secret, rank, of_spares));
+        Ok(())
+    }
+
+    /// The same on all ranks, and different for every session. It does not give the secret away.
+    pub fn fingerprint(&self) -> [u8; 32] {
+        blake3::derive_key("cclkit fingerprint", &self.secret)
+    }
+
+    /// This host's address, as the other ranks reach it.
+    pub fn ip(&self) -> IpAddr {
+        self.address.ip()
+    }
+
+    /// Agrees with the other ranks on who is left, and passes `init` a session over them and the
+    /// ranks that are lost. It succeeds only once every rank has been heard in that session. If it
+    /// fails because more ranks are lost, it is called again.
+    pub fn shrink<T>(
+        &self,
+        config: &Settings,
+        mut init: impl FnMut(Self, Vec<usize>) -> Result<T>,
+    ) -> Result<T> {
+        let mut standby = self.standby()?.take().ok_or_else(already_shrunk)?;
+        let limit = *self.health().timeout.lock();
+        let (made, heir) = standby.shrink(limit, config, |tree| {
+            let (session, lost) = Self::in_tree(tree, config)?;
+            let heir = Arc::clone(&session.standby);
+            init(session, lost).map(|made| (made, heir))
+        })?;
+        *heir.lock() = Some(standby);
+        Ok(made)
+    }
+
+    /// A session over exactly the ranks that are not `excluded`, and those in order. The others
+    /// take no part.
+    pub fn exclude(&self, excluded: &[usize], config: &Settings) -> Result<(Self, Vec<usize>)> {
+        let (limit, has_failed) = (*self.health().timeout.lock(), self.health().check().is_err());
+        let mut standby = self.standby()?;
+        let standby = standby.as_mut().ok_or_else(already_shrunk)?;
+        Self::in_tree(standby.exclude(excluded, has_failed, limit, config)?, config)
+    }
+
+    fn standby(&self) -> Result<MutexGuard<'_, Option<Standby>>> {
+        let busy = || Error::invalid_argument("another thread is shrinking this communicator");
+        self.standby.try_lock().ok_or_else(busy)
+    }
+
+    fn in_tree(tree: NewTree, config: &Settings) -> Result<(Self, Vec<usize>)> {
+        let health = Health::new(tree.rank, tree.world_size, config);
+        let session = Self::start(tree.listener, tree.secret, health, None)?;
+        session.shared.command(Command::Placement(tree.placement));
+        Ok((session, tree.lost))
+    }
+
     /// Tells rank `to` of a send, for its [`announced`](Self::announced).
     pub fn announce(&self, to: usize, send: Summary) {
         let from = self.health().record.rank as u32;
@@ -164,6 +231,11 @@ impl Session {
     pub fn wake_monitor(&self) {
         self.shared.waker.wake();
     }
+}
+
+fn already_shrunk() -> Error {
+    Error::invalid_argument("shrink has been called on this communicator before")
+        .with_help("shrink the communicator that it gave; if it gave an error, this rank is out")
 }
 
 impl Drop for Session {

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
 use std::convert::Infallible;
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, OnceLock, Weak};
@@ -29,6 +30,8 @@ thread_local!(pub(crate) static IS_MONITOR: Cell<bool> = const { Cell::new(false
 /// From the caller to the monitor.
 pub(crate) enum Command {
     Placement(Placement),
+    /// Where every rank listens.
+    Addresses(Vec<SocketAddr>),
     Exchange(Vec<u8>),
     Spread(Message),
     /// The sender is dropped once the failure, if any, has been written to every neighbour.

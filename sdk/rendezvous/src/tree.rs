@@ -5,7 +5,7 @@ use std::ops::Range;
 /// Up to this many ranks besides rank 0 form a star. It is small, since a process may hold dozens
 /// of communicators within its descriptors.
 const FAN_OUT: usize = 16;
-/// The last resort of every rank: while one of these runs, the tree stays whole.
+/// Every rank is told of this many, so that they can serve as parents before it knows all addresses.
 const LOWEST: usize = 64;
 
 pub(crate) fn parent(rank: usize) -> Option<usize> {
@@ -33,10 +33,19 @@ pub(crate) fn parents(rank: usize) -> Vec<usize> {
     ranks
 }
 
+/// Those that `rank` turns to when all of its [`parents`] have finished: every other lower rank, the
+/// nearest first. So the ranks that still run always form one tree.
+pub(crate) fn last_resorts(rank: usize) -> impl Iterator<Item = usize> {
+    let parents = parents(rank);
+    (LOWEST..rank).rev().filter(move |other| !parents.contains(other))
+}
+
 /// The rank that `rank` is attached to, once the ranks that have finished are gone.
 pub(crate) fn parent_now(rank: usize, has_finished: impl Fn(usize) -> bool) -> Option<usize> {
     let first = parent(rank).filter(|&first| !has_finished(first));
-    first.or_else(|| parents(rank).into_iter().find(|&other| !has_finished(other)))
+    first.or_else(|| {
+        parents(rank).into_iter().chain(last_resorts(rank)).find(|&other| !has_finished(other))
+    })
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! Defects in setting up, tearing down and failing.
 
 use std::fs::{self, File};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{env, mem, thread};
 
@@ -17,6 +18,8 @@ pub(super) const ALL: &[Defect] = &[
     Defect::in_init("destroy-leaks-thread", leak_thread),
     Defect::in_init("destroy-leaks-mapping", leak_mapping),
     Defect { before_abort: wait_for_running_calls, ..Defect::named("abort-blocks") },
+    Defect { before_abort: ruin_device, ..Defect::in_init("abort-ruins-device", refuse_if_ruined) },
+    Defect { before_abort: |_| drop(thread::spawn(wait_for_ever)), ..Defect::named("abort-leaks") },
     Defect::in_calls("dead-peer-unseen", dead_peer_unseen),
     Defect::in_calls("dead-peer-crashes", dead_peer_crashes),
     Defect::in_calls("error-swallowed", |site| site.run().or(Ok(()))),
@@ -74,6 +77,20 @@ fn wait_for_running_calls(comm: &Comm) {
     if !has_dead_peer(comm) {
         drop(comm.running.write());
     }
+}
+
+/// An error state that belongs to a communicator, and is kept for the whole library.
+static IS_RUINED: AtomicBool = AtomicBool::new(false);
+
+fn ruin_device(_: &Comm) {
+    IS_RUINED.store(true, Ordering::Relaxed);
+}
+
+fn refuse_if_ruined(_: &mut Joining<'_>) -> Result<()> {
+    if IS_RUINED.load(Ordering::Relaxed) {
+        return Err(Error::vendor(6, "the transport is in an error state"));
+    }
+    Ok(())
 }
 
 fn dead_peer_unseen(site: &Site<'_>) -> Result<()> {

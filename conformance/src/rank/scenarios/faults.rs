@@ -44,7 +44,7 @@ impl Scene<'_> {
     }
 
     /// The call under test, then an all_reduce, which needs every rank. Both have run once.
-    fn failing_calls<'a>(
+    pub(super) fn failing_calls<'a>(
         &self,
         arena: &'a mut Arena,
         comm: &Communicator,
@@ -62,7 +62,12 @@ impl Scene<'_> {
     }
 
     /// Makes calls that the absent rank never joins.
-    fn expect_error(&self, staged: &[Staged<'_>; 2], comm: &Communicator, stream: &Stream) {
+    pub(super) fn expect_error(
+        &self,
+        staged: &[Staged<'_>; 2],
+        comm: &Communicator,
+        stream: &Stream,
+    ) {
         // A call that needs the absent rank goes alone: the host would refuse the next one itself.
         let needs_absent = NEED_EVERY_RANK.contains(&self.call) || self.rig.ranks == 2;
         let calls = &staged[..if needs_absent { 1 } else { 2 }];
@@ -86,9 +91,9 @@ impl Scene<'_> {
     }
 
     /// Gives the calls that wait for the absent rank, which then kills itself.
-    fn lose_peer<'a>(&self, arena: &'a mut Arena) -> [Staged<'a>; 2] {
+    pub(super) fn lose_peer<'a>(&self, arena: &'a mut Arena, stream: &Stream) -> [Staged<'a>; 2] {
         let (rig, link) = (self.rig, self.rig.link);
-        let staged = self.failing_calls(arena, &rig.world, &rig.stream);
+        let staged = self.failing_calls(arena, &rig.world, stream);
         Signals::die_of_broken_pipes();
         if rig.rank == self.number {
             pause(20);
@@ -100,13 +105,17 @@ impl Scene<'_> {
     }
 
     pub(super) fn killed_peer(&self, arena: &mut Arena) {
-        self.expect_error(&self.lose_peer(arena), &self.rig.world, &self.rig.stream);
+        self.expect_error(
+            &self.lose_peer(arena, &self.rig.stream),
+            &self.rig.world,
+            &self.rig.stream,
+        );
         self.rig.link.retire(Verdict::Passed, State::Spent);
     }
 
     /// Without `abort` the call may wait for ever, so the rank only has to live on for a while.
     pub(super) fn outlives_peer(&self, arena: &mut Arena) {
-        let (rig, staged) = (self.rig, self.lose_peer(arena));
+        let (rig, staged) = (self.rig, self.lose_peer(arena, &self.rig.stream));
         std::thread::scope(|scope| {
             let waiting = rig.spawn(scope, || self.expect_error(&staged, &rig.world, &rig.stream));
             for _ in (0..200).take_while(|_| !waiting.is_finished()) {

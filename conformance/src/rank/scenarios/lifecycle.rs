@@ -92,7 +92,7 @@ impl Scene<'_> {
         self.watch_release("devices", || self.use_device_again(self.key));
     }
 
-    fn watch_release(&self, things: &str, mut make_and_drop: impl FnMut()) {
+    pub(super) fn watch_release(&self, things: &str, mut make_and_drop: impl FnMut()) {
         let rig = self.rig;
         let measure = || {
             let Usage { descriptors, threads, mappings, address_space, private_memory, heap } =

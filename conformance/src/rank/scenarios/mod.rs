@@ -14,6 +14,7 @@ mod lifecycle;
 mod messages;
 mod order;
 mod program;
+mod recovery;
 mod registration;
 mod side_effects;
 mod split;
@@ -123,6 +124,8 @@ pub(super) fn run(rig: &Rig, arena: &mut Arena, scenario: Scenario, key: Key) ->
         Kind::NoSuchDevice => scene.no_such_device()?,
         Kind::OutlivesPeer => scene.outlives_peer(arena),
         Kind::KilledPeer => scene.killed_peer(arena),
+        Kind::ShrinkAfterDeath => scene.shrink_after_death(arena)?,
+        Kind::FailedRelease => scene.release_after_failure(arena),
         Kind::CutShort | Kind::Abort => scene.abort(arena, false),
         Kind::AbortBeside => scene.abort(arena, true),
         Kind::FailedEvent => scene.failed_event(arena)?,

@@ -41,7 +41,7 @@ impl Enqueued {
     pub(crate) fn complete(self) {
         let arrival = self.end.sync();
         self.tracker.set(State::Arrived);
-        self.tracker.set(State::Done(self.issued.complete(arrival)));
+        self.tracker.set(State::Done(self.issued.complete(arrival, self.end.stream())));
     }
 }
 

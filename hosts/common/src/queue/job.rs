@@ -3,6 +3,7 @@
 //! Issuing waits for no earlier call to finish unless it needs that call's memory. So a pending
 //! transfer holds up neither the group's later calls nor, through their order, other groups'.
 
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
@@ -54,24 +55,13 @@ impl From<Operation> for Step {
     }
 }
 
-/// The objects that own a call's memory. Unless they are released, they are leaked.
+/// The objects that own a call's memory.
 #[derive(Clone)]
 pub struct Owners(Option<Arc<dyn Send + Sync>>);
 
 impl Owners {
     pub fn new(objects: impl Send + Sync + 'static) -> Self {
         Self(Some(Arc::new(objects)))
-    }
-
-    #[inline]
-    pub(crate) fn release(mut self) {
-        self.0.take();
-    }
-}
-
-impl Drop for Owners {
-    fn drop(&mut self) {
-        std::mem::forget(self.0.take());
     }
 }
 
@@ -124,6 +114,8 @@ pub(crate) struct Job {
 /// A job whose work is on its stream.
 pub(crate) struct Issued {
     job: Job,
+    /// Leaked unless the work is known to have ended.
+    owners: ManuallyDrop<Owners>,
     staged: Option<Staged>,
     pub(crate) outcome: Result<()>,
 }
@@ -140,7 +132,7 @@ impl Job {
 
     #[inline]
     pub(crate) fn issue(mut self, comm: &Communicator, stream: &Stream) -> Issued {
-        let mut staged = None;
+        let (owners, mut staged) = (ManuallyDrop::new(Owners(self.owners.0.take())), None);
         let prepared = self.prepare(comm, stream).inspect_err(|_| {
             // The peers expect the call that this rank now leaves out.
             let _ = comm.abort();
@@ -157,7 +149,7 @@ impl Job {
         if let (Ok(()), Some(after), Some(kernels)) = (&outcome, &self.step.after, &self.kernels) {
             outcome = run_in_order(after, kernels, stream);
         }
-        Issued { job: self, staged, outcome }
+        Issued { job: self, owners, staged, outcome }
     }
 
     #[inline]
@@ -191,11 +183,13 @@ fn run_in_order(hook: &Hook, kernels: &Stream, stream: &Stream) -> Result<()> {
 }
 
 impl Issued {
-    /// Does what is left, given how the wait for its work went. A failed wait leaks its memory.
+    /// Does what is left, given how the wait for its work on `stream` went.
     #[inline]
-    pub(crate) fn complete(self, arrival: Result<()>) -> Result<()> {
-        let Self { job, staged, mut outcome } = self;
-        arrival.map_err(|error| outcome.clone().err().unwrap_or(error))?;
+    pub(crate) fn complete(self, arrival: Result<()>, stream: &Stream) -> Result<()> {
+        if let Err(error) = arrival {
+            return self.abandon(stream).and(Err(error));
+        }
+        let Self { job, owners, staged, mut outcome } = self;
         if let Some(staged) = staged {
             if outcome.is_ok() {
                 // SAFETY: the owners are still held.
@@ -206,7 +200,19 @@ impl Issued {
         if let (Ok(()), Some(after), None) = (&outcome, &job.step.after, &job.kernels) {
             outcome = after();
         }
-        job.owners.release();
+        drop(ManuallyDrop::into_inner(owners));
         outcome
+    }
+
+    /// Keeps its memory for as long as the failed work may touch it.
+    #[cold]
+    fn abandon(self, stream: &Stream) -> Result<()> {
+        let memory = (ManuallyDrop::into_inner(self.owners), self.staged.map(Staged::into_block));
+        let memory = Arc::new(memory);
+        for stream in self.job.kernels.iter().chain([stream]) {
+            // SAFETY: the promise of whoever gave the queue a stream's handle.
+            unsafe { stream.release_after_work(Arc::clone(&memory)) };
+        }
+        self.outcome
     }
 }

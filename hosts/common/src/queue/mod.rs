@@ -102,7 +102,7 @@ impl Queue {
                 let tracker = self.track(&job, lane);
                 self.enqueue(job, &stream, tracker)?;
             } else {
-                job.issue(&self.comm, &stream).complete(stream.sync())?;
+                job.issue(&self.comm, &stream).complete(stream.sync(), &stream)?;
             }
             // Whoever has waited for one collective may count on all before it.
             for call in earlier.iter().filter(|call| call.lane.is_main() && call.has_host_steps) {
@@ -130,15 +130,11 @@ impl Queue {
     /// As [`Queue`] says, at each launch of the graph.
     pub unsafe fn capture(&self, program: Program) -> Result<()> {
         let mut signatures = program.steps.iter().map(|step| step.operation.signature());
-        let checked =
-            signatures.try_for_each(|(call, dtype, op)| self.comm.check_capture(call, dtype, op));
-        if checked.is_err() {
-            program.owners.release();
-            return checked;
-        }
+        signatures.try_for_each(|(call, dtype, op)| self.comm.check_capture(call, dtype, op))?;
         self.for_each_job(program, |mut job, handle| {
             job.ticket = self.shared.order.ticket(&self.is_stalled);
-            job.issue(&self.comm, &self.stream(handle)?).complete(Ok(()))
+            let stream = self.stream(handle)?;
+            job.issue(&self.comm, &stream).complete(Ok(()), &stream)
         })
     }
 
@@ -204,10 +200,7 @@ impl Queue {
             let (owners, (ready, dependencies, ticket)) = (owners.clone(), Default::default());
             Ok(Job { step, owners, shared, is_staged, kernels, ready, dependencies, group, ticket })
         };
-        let outcome =
-            routed.and_then(|()| steps.into_iter().try_for_each(|step| take(job(step)?, stream)));
-        owners.release();
-        outcome
+        routed.and_then(|()| steps.into_iter().try_for_each(|step| take(job(step)?, stream)))
     }
 
     /// The end of the work that is on the framework's stream now.

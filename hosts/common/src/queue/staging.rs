@@ -27,6 +27,12 @@ pub(crate) struct Staged {
     downloads: Vec<Memcpy>,
 }
 
+impl Staged {
+    pub(crate) fn into_block(self) -> Memory {
+        ManuallyDrop::into_inner(self.block)
+    }
+}
+
 impl Staging {
     pub fn bytes_copied(&self) -> usize {
         self.bytes_copied.load(Ordering::Relaxed)
@@ -101,7 +107,7 @@ impl Staging {
     /// The device must be through with the call.
     pub(crate) fn give_back(&self, staged: Staged) {
         let (mut spare, mut surplus) = (self.spare.lock(), Vec::new());
-        spare.push(ManuallyDrop::into_inner(staged.block));
+        spare.push(staged.into_block());
         spare.sort_by_key(Memory::bytes);
         while spare.iter().map(Memory::bytes).sum::<usize>() > KEPT_BYTES {
             surplus.extend(spare.pop());

@@ -6,6 +6,7 @@ its functions, and leaves the rest of the backend until a group is made.
 
 import functools
 from collections.abc import Callable
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from cclkit import _vendors
@@ -15,7 +16,7 @@ from cclkit.torch import _release, _request
 if TYPE_CHECKING:
     from cclkit.torch._options import Options
 
-__all__ = ["Options", "register"]
+__all__ = ["Options", "register", "shrink"]
 
 
 def register() -> None:
@@ -36,6 +37,19 @@ def register() -> None:
     if _release.OLDEST <= _release.current() < _release.PYTHON_BACKENDS:
         _mark_batches(dist.distributed_c10d)
         dist.batch_isend_irecv = dist.distributed_c10d.batch_isend_irecv
+
+
+def shrink(timeout: timedelta | None = None) -> list[int]:
+    """Replaces the default group by one over the ranks that are still there, in their old order,
+    and returns the old numbers of the others. It destroys every other group.
+
+    Every rank that is to go on calls it, usually after an error. A rank that has neither died nor
+    called within `timeout` is left out, if the others are a majority. By default that is the
+    group's time limit.
+    """
+    from cclkit.torch._shrink import shrink_world
+
+    return shrink_world(timeout)
 
 
 def __getattr__(name: str) -> Any:

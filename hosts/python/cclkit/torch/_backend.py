@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch._C import _distributed_c10d as c10d
 
 from cclkit._error import Error
-from cclkit.torch import _flight_recorder, _options, _release, _unwrapping, _watchdog
+from cclkit.torch import _flight_recorder, _options, _release, _shrink, _unwrapping, _watchdog
 from cclkit.torch._group import Group
 from cclkit.torch._plan import Plan
 
@@ -24,7 +24,7 @@ def attach(plan: Plan, process_group: Any, device_types: list[str]) -> Backend:
 
 
 class Backend(Group, c10d.Backend):
-    supports_splitting = True
+    supports_splitting = supports_shrinking = True
 
     def __init__(self, plan: Plan) -> None:
         c10d.Backend.__init__(self, plan.rank, len(plan.global_ranks))
@@ -53,6 +53,19 @@ class Backend(Group, c10d.Backend):
                 plan = replace(plan, adaptors=adaptors, options=own.options)
             self._last_split = Backend(plan)
         return self._last_split
+
+    def shrink(self, ranks_to_exclude: list[int], flags: int = 0, options: Any = None) -> Any:
+        """The new group keeps this one's adaptors and options."""
+        aborts = flags & dist.distributed_c10d.SHRINK_ABORT
+        if aborts:
+            self.abort()
+        shrunk = _shrink.without(self, ranks_to_exclude)
+        if options is not None:
+            shrunk.set_timeout(options._timeout)
+        if aborts:
+            # PyTorch only aborts it, which releases nothing.
+            self.shutdown()
+        return shrunk
 
     def perform_nocolor_split(self, device: torch.device) -> None:
         """A new group needs only its own ranks."""

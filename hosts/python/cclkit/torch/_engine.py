@@ -28,7 +28,7 @@ def _native_handle(index: int) -> int:
 
 class Engine:
     def __init__(self, comm: _native.Communicator, vendor: Vendor | None) -> None:
-        self.comm = comm
+        self.comm, self.vendor = comm, vendor
         self.device = comm.device
         self.rank = comm.rank
         self.size = comm.world_size

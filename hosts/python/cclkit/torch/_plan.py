@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any
@@ -20,6 +21,8 @@ _ANSWER_SECONDS = 0.02
 
 # By process, adaptor, options and index.
 _devices: dict[tuple[object, ...], _native.Device] = {}
+# The engines that a shrink has made for the group that is being made.
+connected: ContextVar[dict[str, Engine]] = ContextVar("cclkit_connected")
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class Plan:
 
     def connect(self) -> dict[str, tuple[Engine, Any]]:
         """Each engine comes with a store of its own, whose keys no earlier group has used."""
+        if ready := connected.get(None):
+            return {it: (ready[it], dist.PrefixStore(f"cclkit/{it}", self.store)) for it in ready}
         engines = {}
         for served, name in self.adaptors.items():
             engine, shared = self._join(served, name)
@@ -73,10 +78,10 @@ class Plan:
             if served == "cpu" and shared.spans_machines:
                 adaptor, options = "gloo", [("address", shared.own_address())]
                 device = self._open(adaptor, options)
-            comm = _native.join(device, shared.id, self.rank, size, self._title(), seconds, options)
+            comm = _native.join(device, shared.id, self.rank, size, self.title(), seconds, options)
         return Engine(comm, _vendors.find(adaptor)), shared
 
-    def _title(self) -> str:
+    def title(self) -> str:
         if self.global_ranks == list(range(len(self.global_ranks))):
             return f"group {self.name}"
         shown = ", ".join(map(str, self.global_ranks[:16]))
@@ -94,9 +99,14 @@ class Plan:
         return _devices[key]
 
 
-def _host_of(store: Any) -> str | None:
+def base_of(store: Any) -> Any:
     while isinstance(store, dist.PrefixStore):
         store = store.underlying_store
+    return store
+
+
+def _host_of(store: Any) -> str | None:
+    store = base_of(store)
     return store.host if isinstance(store, dist.TCPStore) else None
 
 

@@ -11,5 +11,6 @@ mod launchers;
 mod plugins;
 mod processes;
 mod secret;
+mod shrink;
 mod support;
 mod time_limits;

@@ -20,8 +20,12 @@ impl Drop for Rank {
 }
 
 impl Rank {
-    fn signal(&self, signal: Signal) {
+    pub(crate) fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.0), signal).unwrap();
+    }
+
+    pub(crate) fn wait(&mut self) {
+        self.0.wait().unwrap();
     }
 
     /// Reads its standard error up to the first line that holds `words`, and returns that line.
@@ -133,6 +137,10 @@ fn rank() {
                     catch_unwind(sum).unwrap_err();
                     return comm.device().create_stream()?.download(&values);
                 }
+                "recover" => return crate::support::sum_on_the_rest(&comm),
+                "hurry" => comm.set_timeout(Duration::from_secs(4)),
+                // SAFETY: it has no preconditions. Unlike `kill`, it stops this thread at once.
+                "stop" => assert_eq!(unsafe { libc::raise(libc::SIGSTOP) }, 0),
                 "send-2" => comm.send(&values, 2, &stream)?,
                 "recv-1" => comm.recv(&mut values, 1, &stream)?,
                 "pause" => std::thread::sleep(Duration::from_millis(500)),

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use cclkit::{Adaptor, Communicator, Config, Device, Error, Open, Stream};
+use cclkit::{Adaptor, Communicator, Config, Device, Error, Op, Open, Result, Stream};
 use {cclkit_shm as _, cclkit_sim as _};
 
 /// Adaptors with their options: one that blocks, and one that is asynchronous.
@@ -50,4 +50,24 @@ pub(crate) fn on_each<T: Send>(
 #[track_caller]
 pub(crate) fn assert_says(error: &Error, words: &str) {
     assert!(error.to_string().contains(words), "{words:?} is not in: {error}");
+}
+
+/// Sums a one from each rank, and shrinks until that works.
+pub(crate) fn sum_on_the_rest(whole: &Communicator) -> Result<Vec<f32>> {
+    let sum = |comm: &Communicator| {
+        let stream = comm.device().create_stream()?;
+        let mut values = stream.upload(&[1.0f32])?;
+        comm.all_reduce(&mut values, Op::Sum, &stream)?;
+        stream.download(&values)
+    };
+    let (mut comm, mut config) = (whole.clone(), whole.config().clone());
+    config.timeout = patient().timeout;
+    loop {
+        match sum(&comm) {
+            Ok(values) => return Ok(values),
+            Err(_) => eprintln!("shrinking"),
+        }
+        comm = comm.shrink(&config)?;
+        eprintln!("rank {} without {:?}", comm.rank(), comm.lost_ranks());
+    }
 }

@@ -7,7 +7,8 @@ use super::{Communicator, Inner, Lane, Parts, agreement};
 use crate::driver::CommHandle;
 use crate::routes::{Native, Routes};
 use crate::{
-    Adaptor, Call, Config, Device, Error, ErrorKind, Launch, Open, Result, UniqueId, interruptible,
+    Adaptor, Call, Config, Device, Error, ErrorKind, Launch, Open, Result, UniqueId, deferred,
+    interruptible,
 };
 use cclkit_rendezvous::Session;
 use cclkit_rendezvous::health::Summary;
@@ -94,8 +95,9 @@ impl Communicator {
         child.map_err(|error| error.context("split"))
     }
 
-    fn over(session: Session, device: &Device, config: &Config) -> Result<Self> {
+    pub(super) fn over(session: Session, device: &Device, config: &Config) -> Result<Self> {
         session.leave_first_at_exit();
+        deferred::release_unused();
         let health = Arc::clone(session.health());
         let (rank, world_size, adaptor) =
             (health.record.rank, health.record.world_size, device.adaptor());
@@ -125,10 +127,13 @@ impl Communicator {
         let native = Native::new(Arc::clone(&handle), device, &health, agreed);
         let routes = Routes::new(native, config.strict).map_err(|error| health.fail(error));
         let routes = routes
-            .and_then(|routes| session.exchange(Vec::new()).map(|_| routes))
+            .and_then(|routes| session.share_addresses().map(|()| routes))
             .inspect_err(|_| {
-                // Releasing it may wait for a rank that never got this far.
-                std::mem::forget(Arc::clone(&handle));
+                // Until it is aborted, releasing it may wait for a rank that never got this far.
+                let (health, device) = (Arc::clone(&health), device.clone());
+                deferred::release_when(Arc::clone(&handle), move |_| {
+                    !device.handle().is_inherited() && health.is_aborted()
+                });
             })?;
         tracing::debug!(rank, "communicator {:?} is ready", config.name);
 
@@ -139,8 +144,8 @@ impl Communicator {
             routes,
             session,
         };
-        let (device, parts) = (device.clone(), Some(parts));
-        let inner = Arc::new(Inner { rank, world_size, device, config, health, parts });
+        let (device, lost_ranks, parts) = (device.clone(), Default::default(), Some(parts));
+        let inner = Arc::new(Inner { rank, world_size, device, config, health, lost_ranks, parts });
         let own = Arc::downgrade(&inner);
         inner.health.drain_with(move |deadline| {
             let Some(comm) = own.upgrade().map(Self) else { return true };

@@ -125,6 +125,12 @@ impl Lane {
         last.mark.as_ref().is_none_or(|mark| mark.is_passed() || mark.stream.drains_within(left))
     }
 
+    /// Waits until `deadline` for its calls to end, however they do.
+    pub(super) fn wait_for_failed_work(&self, deadline: Instant) {
+        let mark = self.last.try_lock_until(deadline).and_then(|last| last.mark.clone());
+        mark.filter(|mark| !mark.is_passed()).inspect(|mark| _ = mark.stream.ends_by(deadline));
+    }
+
     /// Ends the worker, and returns the stream that holds what is left of the lane's work.
     pub(super) fn close(&mut self) -> Option<Stream> {
         self.worker.stop();

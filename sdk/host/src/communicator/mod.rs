@@ -8,12 +8,14 @@ mod init;
 mod lane;
 mod raw;
 mod registration;
+mod release;
 mod safe;
+mod shrink;
 mod spawn;
 mod worker;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 pub use raw::Raw;
@@ -22,16 +24,14 @@ pub use safe::Buffers;
 pub use spawn::Request;
 
 use self::lane::Lane;
+use self::release::FAILED_DROP_TIME;
 use crate::routes::Routes;
 use crate::{
     Call, Capabilities, Collective, Config, DType, Device, Direction, Error, ErrorKind, Feature,
-    Op, Progress, Result, Route, Stream, Transfer,
+    Op, Progress, Result, Route, Stream, Transfer, deferred,
 };
 use cclkit_rendezvous::health::Health;
 use cclkit_rendezvous::{Senders, Session};
-
-/// How long a failed communicator's `Drop` waits for the adaptor before it leaks instead.
-const FAILED_DROP_TIME: Duration = Duration::from_secs(2);
 
 /// One rank's end of a group of ranks. Clones share it.
 ///
@@ -50,6 +50,7 @@ struct Inner {
     device: Device,
     config: Config,
     health: Arc<Health>,
+    lost_ranks: OnceLock<Vec<usize>>,
     /// Taken only by `Drop`.
     parts: Option<Parts>,
 }
@@ -215,20 +216,17 @@ impl Drop for Inner {
                 self.health.fail(error);
             }
         }
-        // Without an abort, releasing a failed communicator may wait for the dead for ever.
-        let releasable = self.health.check().is_ok()
-            || !self.health.has_stuck_call()
-                && self.health.wait_for_abort(FAILED_DROP_TIME).is_ok()
-                && streams.iter().all(|stream| stream.drains_within(FAILED_DROP_TIME));
+        let has_failed = self.health.check().is_err();
         self.health.close();
-        if !releasable || is_in_capture {
-            tracing::debug!(
-                rank = self.rank,
-                "leaking the adaptor's side of the communicator {:?}",
-                self.config.name
-            );
-            std::mem::forget(parts.routes);
+        if is_in_capture {
+            release::leak(&self.health, parts.routes);
+        } else if has_failed {
+            release::failed(&self.device, &self.health, parts.routes, streams);
+        } else {
+            drop(parts.routes);
+            self.health.release();
         }
+        deferred::release_unused();
     }
 }
 

@@ -40,6 +40,11 @@ impl Stream {
 }
 
 impl Event {
+    #[doc(hidden)]
+    pub fn stream(&self) -> &Stream {
+        &self.mark.stream
+    }
+
     /// Waits for the point to be reached, as [`Stream::sync`] does.
     pub fn sync(&self) -> Result<()> {
         self.wait(None).map(drop)

@@ -3,6 +3,7 @@
 mod capture;
 mod copy;
 mod event;
+mod failed;
 mod users;
 
 use std::fmt;
@@ -17,13 +18,13 @@ pub(crate) use self::copy::ENQUEUED_ALIGNMENT;
 pub use self::event::Event;
 use self::users::Users;
 use crate::driver::{EventHandle, StreamHandle};
-use crate::{Device, Error, ErrorKind, Feature, Progress, Result};
+use crate::{Device, Error, ErrorKind, Feature, Progress, Result, deferred};
 use cclkit_rendezvous::health::{Health, SLICE, again};
 
 /// A queue of work on a device. Clones share it, and compare equal.
 ///
 /// Once work on it has failed, every wait returns that error, and what the work may still touch
-/// is leaked.
+/// is kept until the work has ended and its communicator is dropped.
 #[derive(Clone)]
 pub struct Stream(Arc<Inner>);
 
@@ -286,7 +287,10 @@ fn cause_of(users: &[(Arc<Health>, u64)], error: Error) -> Error {
 impl Drop for Inner {
     fn drop(&mut self) {
         if !self.adopted && !self.device.handle().is_inherited() && self.sync(None).is_err() {
-            std::mem::forget(self.handle.take());
+            let (device, users) = (self.device.clone(), self.users.get_mut().unsettled());
+            deferred::release_when(self.handle.take(), move |handle| {
+                handle.iter().all(|handle| failed::is_unused(&device, handle, &users))
+            });
         }
     }
 }

@@ -6,6 +6,7 @@ mod watchdog;
 
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use cclkit_adaptor::{Cancel, Capabilities, Feature};
@@ -40,8 +41,9 @@ pub struct Health {
     drain: OnceLock<Drain>,
     adaptor: OnceLock<AdaptorSide>,
     abort_outcome: Arc<OnceLock<Result<()>>>,
-    has_stuck_call: AtomicBool,
+    stuck_calls: Mutex<Vec<Arc<JoinHandle<()>>>>,
     closed: AtomicBool,
+    released: AtomicBool,
 }
 
 /// The adaptor's side of a communicator. Any thread may call these at any time.
@@ -110,7 +112,8 @@ impl Health {
             drain: OnceLock::new(),
             adaptor: OnceLock::new(),
             abort_outcome: Arc::default(),
-            has_stuck_call: AtomicBool::new(false),
+            stuck_calls: Mutex::default(),
+            released: AtomicBool::new(false),
             closed: AtomicBool::new(false),
         })
     }
@@ -174,12 +177,17 @@ impl Health {
     }
 
     /// A call was left inside the adaptor, and may yet touch anything of this communicator's.
-    pub fn note_stuck_call(&self) {
-        self.has_stuck_call.store(true, Ordering::Release);
+    pub fn note_stuck_call(&self, thread: &Arc<JoinHandle<()>>) {
+        self.stuck_calls.lock().push(Arc::clone(thread));
     }
 
     pub fn has_stuck_call(&self) -> bool {
-        self.has_stuck_call.load(Ordering::Acquire)
+        !self.stuck_calls.lock().iter().all(|thread| thread.is_finished())
+    }
+
+    /// Whether the adaptor has aborted a failed communicator, and no call is left inside it.
+    pub fn is_aborted(&self) -> bool {
+        matches!(self.abort_outcome.get(), Some(Ok(()))) && !self.has_stuck_call()
     }
 
     /// As [`check`](Self::check), and asks the adaptor too.
@@ -303,6 +311,15 @@ impl Health {
     /// The communicator has been dropped.
     pub fn close(&self) {
         self.closed.store(true, Ordering::Release);
+    }
+
+    /// The communicator has been dropped, and all its work has ended.
+    pub fn release(&self) {
+        self.released.store(true, Ordering::Release);
+    }
+
+    pub fn is_released(&self) -> bool {
+        self.released.load(Ordering::Acquire)
     }
 
     pub fn is_closed(&self) -> bool {

@@ -2,4 +2,5 @@ mod authentication;
 mod descriptors;
 mod messages;
 mod placement;
+mod shrink;
 mod store;

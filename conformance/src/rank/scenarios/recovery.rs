@@ -1,0 +1,57 @@
+//! Going on after a communicator has failed.
+
+use cclkit::{Call, Communicator};
+
+use super::{COUNTS, Scene, pause};
+use crate::protocol::{State, Verdict};
+use crate::rank::memory::Arena;
+use crate::rank::rig::Skip;
+
+impl Scene<'_> {
+    /// The absent rank dies while the others wait for it. They shrink, and make every call.
+    pub(super) fn shrink_after_death(&self, arena: &mut Arena) -> Result<(), Skip> {
+        let (rig, left) = (self.rig, self.rig.ranks - 1);
+        if !rig.world.capabilities().supports_world_size(left) {
+            return Err(Skip(format!("the adaptor has no communicators of {left} ranks")));
+        }
+        // The rig's own stream must not fail, since the later calls use it.
+        let (stream, mut failing_arena) = (rig.new_stream(), Arena::default());
+        let failing = self.lose_peer(&mut failing_arena, &stream);
+        self.expect_error(&failing, &rig.world, &stream);
+        self.every_call(arena, &self.shrink(&rig.world, &[self.number]), self.key);
+        rig.link.retire(Verdict::Passed, State::Spent)
+    }
+
+    /// Again and again, the absent rank fails a communicator on which the others wait for it.
+    pub(super) fn release_after_failure(&self, arena: &mut Arena) {
+        let (rig, mut failing_arena) = (self.rig, Arena::default());
+        self.watch_release("communicators that failed", || {
+            let (comm, stream) = (rig.new_world(), rig.new_stream());
+            let failing = self.failing_calls(&mut failing_arena, &comm, &stream);
+            if rig.rank == self.number {
+                pause(5);
+            } else {
+                self.expect_error(&failing, &comm, &stream);
+            }
+            let shrunk = self.shrink(&comm, &[]);
+            rig.release(comm);
+            let staged = rig.place_each(arena, [self.image(Call::AllReduce, COUNTS[1], 0)]);
+            rig.load(&staged);
+            rig.call(&staged[0], &shrunk, &rig.stream);
+            rig.sync(&rig.stream);
+            rig.fetch_and_verify(&staged);
+            rig.release(shrunk);
+        });
+        rig.link.retire(Verdict::Passed, State::Spent)
+    }
+
+    fn shrink(&self, comm: &Communicator, lost: &[usize]) -> Communicator {
+        let link = self.rig.link;
+        link.doing("in the init that follows a failure", None);
+        let shrunk = link.must(comm.shrink(comm.config()));
+        if shrunk.lost_ranks() != lost {
+            link.breach(format!("shrink left out ranks {:?}, not {lost:?}", shrunk.lost_ranks()));
+        }
+        shrunk
+    }
+}
