@@ -1,6 +1,7 @@
 //! The adaptor `hccl`: Ascend's HCCL and ACL, both loaded at run time.
 //!
-//! `docs/hccl.md` is its manual. It may depend on the crates for vendors, and never on the host.
+//! `docs/device-adaptors.md` is its manual. It may depend on the crates for vendors, and never on
+//! the host.
 
 mod adaptor;
 mod cann;

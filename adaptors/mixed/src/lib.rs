@@ -1,5 +1,5 @@
 //! The `mixed` adaptor: one communicator over ranks with different adaptors, or on different
-//! hosts. `docs/mixed.md` describes it.
+//! hosts. `docs/network-adaptors.md` describes it.
 //!
 //! It is a host of other adaptors. `settings` says which of them a rank opens, `layout` groups a
 //! communicator's ranks into islands, and `comm` joins the communicators that it is made of.

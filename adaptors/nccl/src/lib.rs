@@ -1,6 +1,7 @@
 //! The adaptor `nccl`: NVIDIA's NCCL and CUDA driver, both loaded at run time.
 //!
-//! `docs/nccl.md` is its manual. It may depend on the crates for vendors, and never on the host.
+//! `docs/device-adaptors.md` is its manual. It may depend on the crates for vendors, and never on
+//! the host.
 
 mod driver;
 mod folders;

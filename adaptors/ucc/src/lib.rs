@@ -1,5 +1,5 @@
 //! The `ucc` adaptor: collectives on host memory over UCC, which runs on TCP and RDMA under any
-//! launcher. `docs/ucc.md` describes it.
+//! launcher. `docs/network-adaptors.md` describes it.
 //!
 //! `library` loads UCC through the bindings in `sys`. `arguments` turns each call into UCC's form,
 //! and a `comm` runs that on its `team`. `progress` serves the peers between calls, `pacing` limits

@@ -1,4 +1,4 @@
-//! cclkit's C API, from which `include/cclkit.h` is generated. `docs/c-api.md` is its manual.
+//! cclkit's C API, from which `include/cclkit.h` is generated. `docs/hosting.md` is its manual.
 //! It may depend on the SDK, the bundle and `cclkit-bridge`.
 //!
 //! A pointer that C may leave null is an `Option` here, and every fallible body runs in

@@ -1,4 +1,4 @@
-//! NCCL's ABI over the adaptor that `CCLKIT_ADAPTOR` names. `docs/nccl-abi.md` is its manual.
+//! NCCL's ABI over the adaptor that `CCLKIT_ADAPTOR` names. `docs/frameworks.md` is its manual.
 //! It may depend on the SDK, the bundle and `cclkit-bridge`, and on nothing of NVIDIA's.
 //!
 //! Each function takes the arguments of its namesake in `nccl.h`, on NCCL's terms: that is the

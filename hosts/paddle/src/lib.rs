@@ -1,5 +1,5 @@
-//! A PaddlePaddle custom device over the adaptor that `CCLKIT_ADAPTOR` names. `docs/paddle.md` is
-//! its manual. It may depend on the SDK, the bundle and `cclkit-bridge`, and links to no Paddle.
+//! A PaddlePaddle custom device over the adaptor that `CCLKIT_ADAPTOR` names. `docs/frameworks.md`
+//! is its manual. It may depend on the SDK, the bundle and `cclkit-bridge`, and links to no Paddle.
 //!
 //! Each entry takes the arguments of its namesake in Paddle's `device_ext.h`, on Paddle's terms:
 //! that is the "caller's promise" of the safety comments.

@@ -1,6 +1,6 @@
 //! A strict imitation of Ascend's HCCL and ACL, on the CPU, in one library.
 //!
-//! `STAND_IN_SOC` names the chip. `docs/hccl.md` lists what it enforces.
+//! `STAND_IN_SOC` names the chip. `docs/device-adaptors.md` lists what it enforces.
 
 #![allow(non_camel_case_types, non_snake_case, reason = "Huawei's names")]
 

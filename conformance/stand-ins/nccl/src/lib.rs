@@ -1,7 +1,7 @@
 //! A strict imitation of NCCL and the CUDA driver, on the CPU, in one library.
 //!
 //! It has the symbols of 2.30 with the feature `recent`, and otherwise those of 2.27.
-//! `STAND_IN_NCCL_VERSION` picks its behaviour. `docs/nccl.md` lists what it enforces.
+//! `STAND_IN_NCCL_VERSION` picks its behaviour. `docs/device-adaptors.md` lists what it enforces.
 
 #![allow(non_camel_case_types, non_snake_case, non_upper_case_globals, reason = "NVIDIA's names")]
 
