@@ -108,7 +108,9 @@ def recover_repeatedly(adaptor, rounds):
     """The `usage` of one process after each of its recoveries. Each time it makes a new group
     with a new peer, which dies with a 4 MiB call in flight."""
     context = multiprocessing.get_context("fork")
-    ports, environment = context.SimpleQueue(), {"CCLKIT_ADAPTOR": adaptor}
+    # PyTorch's flight recorder would still be filling its buffer, by 20 KiB in each round.
+    environment = {"CCLKIT_ADAPTOR": adaptor, "TORCH_FR_BUFFER_SIZE": "0"}
+    ports = context.SimpleQueue()
 
     def peer(*_):
         join(1, 2, ports)

@@ -2,6 +2,7 @@
 
 mod capture;
 mod copy;
+mod ended;
 mod event;
 mod failed;
 mod users;
@@ -289,7 +290,7 @@ impl Drop for Inner {
         if !self.adopted && !self.device.handle().is_inherited() && self.sync(None).is_err() {
             let (device, users) = (self.device.clone(), self.users.get_mut().unsettled());
             deferred::release_when(self.handle.take(), move |handle| {
-                handle.iter().all(|handle| failed::is_unused(&device, handle, &users))
+                handle.iter().all(|handle| ended::is_unused(&device, handle, &users))
             });
         }
     }
