@@ -25,7 +25,7 @@ macro_rules! rules {
 }
 
 rules! {
-    Moves = (1, "moves deliver every bit to the right place"),
+    Moves = (1, "calls that only copy data deliver every bit to the right place"),
     AllToAllV = (2, "all_to_all_v honours each count and offset"),
     SendRecv = (3, "a recv gets the matching send"),
     Sum = (4, "sum adds every rank's input"),

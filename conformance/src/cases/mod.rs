@@ -145,6 +145,10 @@ impl Case {
     pub(crate) fn rule_broken_by(&self, fault: &Fault) -> Rule {
         match (self, fault.symptom, fault.rule) {
             (.., Some(rule)) => rule,
+            // An event is later work on its stream.
+            (Self::Scenario(Scenario { kind: Kind::Events, .. }), Symptom::WrongOutput, _) => {
+                Rule::BeforeLaterWork
+            }
             (Self::Scenario(_), ..) | (_, Symptom::WrongOutput, _) => self.rule(),
             (Self::Result(operation), Symptom::Hang, _) if operation.call == Call::Batch => {
                 Rule::Batch

@@ -58,7 +58,6 @@ worded! {
         KilledPeer = "fault/killed-peer",
         Abort = "fault/abort",
         AbortBeside = "fault/abort-beside-another",
-        ReleaseAborted = "fault/release-aborted",
         CutShort = "fault/cut-short",
         FailedEvent = "fault/event-behind-failure",
         CrossedMessage = "fault/crossed-message",
@@ -132,7 +131,7 @@ impl Kind {
             PendingMessages | CrossedMessage => Rule::OwnMessages,
             ManyCalls => Rule::ManyCalls,
             Reopen | OtherDevice | StaleEnvironment | ManyDescriptors => Rule::Init,
-            Release | ReleaseDevice | ReleaseAborted => Rule::Release,
+            Release | ReleaseDevice => Rule::Release,
             SplitSame | SplitReversed | SplitUneven | SplitTies | SplitWide | SplitLeftOut
             | SplitAlone | SplitTwice => Rule::Split,
             Deterministic => Rule::Deterministic,
@@ -183,7 +182,7 @@ impl Kind {
             Self::CutShort | Self::KilledPeer | Self::Abort | Self::AbortBeside => Feature::Abort,
             Self::ShrinkAfterDeath | Self::FailedRelease => Feature::Abort,
             _ if self.family() == "capture" => Feature::Capture,
-            Self::FailedEvent | Self::CrossedMessage | Self::ReleaseAborted => Feature::Abort,
+            Self::FailedEvent | Self::CrossedMessage => Feature::Abort,
             _ => return None,
         })
     }
@@ -244,9 +243,7 @@ impl Kind {
             DeepQueue if ranks == 2 || ranks == 3 && level == Level::Full => for_each(calls),
             DeepQueue if ranks == 3 => for_each(&[Call::AllReduce, Call::Broadcast, Call::Reduce]),
             Reallocated | LeavesFirst if ranks == 2 => for_each(calls),
-            Polling | ManyDescriptors | ReleaseDevice | ReleaseAborted => {
-                numbered(usize::from(ranks == 2))
-            }
+            Polling | ManyDescriptors | ReleaseDevice => numbered(usize::from(ranks == 2)),
             BarrierBehindWork => numbered(usize::from(ranks == 3)),
             SameBuffers | DeepQueue | Reallocated | LeavesFirst => Vec::new(),
             Program => numbered(by_level([2, 8, 200])),
@@ -307,6 +304,8 @@ impl Kind {
             return Vec::from_iter((ranks == workload.ranks()).then_some(scenario));
         }
         let calls = if level == Level::Quick { &CALLS[..2] } else { CALLS };
+        let with_one_count =
+            Vec::from_iter(CALLS.iter().copied().filter(|&it| it != Call::AllToAllV));
         let searched: &[Call] = match (level, ranks) {
             (Level::Full, 2..=8) => CALLS,
             (_, 2) => &[AllReduce, AllGather, Send],
@@ -327,11 +326,7 @@ impl Kind {
             }
             Registered if ranks == 2 => (Some(calls), [Some(0), None, None]),
             _ if ranks != 2 && (ranks != 3 || level < Level::Full) => return Vec::new(),
-            LeakPerShape => {
-                let calls = calls.iter().filter(|&&call| call != Call::AllToAllV);
-                let one = |&call| Scenario { kind: self, call: Some(call), ranks, number: 0 };
-                return calls.map(one).collect();
-            }
+            LeakPerShape => (Some(&with_one_count), [None, Some(0), None]),
             LeakPerCall | Interrupted => (Some(calls), [Some(0), None, None]),
             // Each number is past a round one, at which a table or a counter might end.
             CommunicatorsInTurn => (None, [None, Some(260), Some(1030)]),

@@ -33,7 +33,7 @@ pub(crate) struct Diagnosis {
 pub(crate) struct Cause {
     example: usize,
     pub(crate) rule: Rule,
-    /// The scenario's own rule, where a search among its parts led to another. A waiver may name it.
+    /// The scenario's own rule, where the diagnosis cites another. A waiver may name it.
     pub(crate) scenario_rule: Option<Rule>,
 }
 
@@ -47,7 +47,14 @@ impl Diagnosis {
     ) -> Cause {
         match case {
             Case::Result(operation) => self.explain_call(operation, fault, probes),
-            _ => self.explain_scenario(case, fault, probes),
+            _ => {
+                let cause = self.explain_scenario(case, fault, probes);
+                let is_own = fault.rule.is_none() && cause.rule != case.rule();
+                Cause {
+                    scenario_rule: cause.scenario_rule.or(is_own.then(|| case.rule())),
+                    ..cause
+                }
+            }
         }
     }
 

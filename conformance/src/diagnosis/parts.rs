@@ -27,6 +27,10 @@ pub(super) fn simpler_scenarios(scenario: Case, fault: &Fault) -> Vec<Case> {
         (_, Symptom::Breach) if scenario.rule() == Rule::Release => {
             ["leak/streams/ranks=2", "leak/allocations/ranks=2"].map(str::to_owned).into()
         }
+        // A call that outlasts its sync reads the next round's inputs.
+        (_, Symptom::WrongOutput) if scenario.rule() == Rule::AfterEarlierWork => {
+            vec![scenario.to_string().replace("after-earlier-work", "before-later-work")]
+        }
         ("split" | "lifecycle" | "fault", Symptom::WrongOutput) => vec![
             format!("order/after-earlier-work/all_reduce/ranks={ranks}"),
             format!("order/before-later-work/all_reduce/ranks={ranks}"),

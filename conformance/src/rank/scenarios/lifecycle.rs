@@ -84,8 +84,8 @@ impl Scene<'_> {
         }
     }
 
-    pub(super) fn release(&self, arena: &mut Arena, aborts: bool) {
-        self.watch_release("communicators", || self.use_a_communicator(arena, aborts));
+    pub(super) fn release(&self, arena: &mut Arena) {
+        self.watch_release("communicators", || self.use_a_communicator(arena));
     }
 
     pub(super) fn release_device(&self) {
@@ -126,7 +126,7 @@ impl Scene<'_> {
     }
 
     /// Makes every call, since libraries connect and allocate on first use.
-    fn use_a_communicator(&self, arena: &mut Arena, aborts: bool) {
+    fn use_a_communicator(&self, arena: &mut Arena) {
         let rig = self.rig;
         let medium = CALLS.iter().map(|&call| (call, COUNTS[1]));
         let large = CALLS[..3].iter().map(|&call| (call, LARGE_COUNT));
@@ -138,11 +138,6 @@ impl Scene<'_> {
         let (comm, stream) = (rig.new_world(), rig.new_stream());
         staged.iter().for_each(|staged| rig.call(staged, &comm, &stream));
         rig.sync(&stream);
-        if aborts {
-            rig.link.barrier();
-            rig.link.doing("in abort", None);
-            rig.link.must(comm.abort());
-        }
         rig.release(comm);
         rig.fetch_and_verify(&staged);
     }

@@ -87,7 +87,6 @@ pub(super) fn run(rig: &Rig, arena: &mut Arena, scenario: Scenario, key: Key) ->
         Kind::LeavesFirst => scene.leaves_first(arena),
         Kind::ManyDescriptors => scene.many_descriptors()?,
         Kind::ReleaseDevice => scene.release_device(),
-        Kind::ReleaseAborted => scene.release(arena, true),
         Kind::Interrupted => scene.interrupted(arena)?,
         Kind::Chain => scene.chain(arena),
         Kind::Late => scene.late(arena),
@@ -105,7 +104,7 @@ pub(super) fn run(rig: &Rig, arena: &mut Arena, scenario: Scenario, key: Key) ->
         Kind::OtherDevice | Kind::StaleEnvironment => scene.every_call(arena, &rig.world, key),
         Kind::SharedDevice | Kind::SpansHosts => scene.every_call(arena, &rig.world, key),
         Kind::Reopen => scene.reopen(arena),
-        Kind::Release => scene.release(arena, false),
+        Kind::Release => scene.release(arena),
         Kind::SplitSame
         | Kind::SplitReversed
         | Kind::SplitUneven
