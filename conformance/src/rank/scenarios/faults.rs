@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cclkit::{Call, Communicator, Feature, Open, Progress, Stream};
+use cclkit::{Call, Communicator, Feature, Open, Stream};
 use rustix::process::{Signal, getpid, kill_process};
 
 use super::{COUNTS, Scene, pause};
@@ -126,32 +126,27 @@ impl Scene<'_> {
         })
     }
 
-    /// Asks an event behind an aborted call. It is recorded through an adopted twin of the stream,
-    /// on which the host knows of no communicator, so the answer is the adaptor's own.
+    /// Asks the adaptor itself about an event behind an aborted call.
     pub(super) fn failed_event(&self, arena: &mut Arena) -> Result<(), Skip> {
         let (rig, link) = (self.rig, self.rig.link);
-        if let Some(lacking) =
-            [Feature::Events, Feature::AdoptStream].iter().find(|&&it| !rig.has(it))
-        {
-            return Err(Skip(format!("the adaptor does not declare {lacking}")));
+        if !rig.has(Feature::Events) {
+            return Err(Skip(format!("the adaptor does not declare {}", Feature::Events)));
         }
         let (comm, stream) = (rig.new_world(), rig.new_stream());
-        // SAFETY: the rank retires without dropping `stream`.
-        let twin =
-            link.must(unsafe { comm.device().adopt_stream(link.must(stream.native_handle())) });
         let [failing, _] = self.failing_calls(arena, &comm, &stream);
         if rig.rank != self.number {
             link.doing("aborting, with an event behind", Some(failing.image.operation));
             let event = std::thread::scope(|scope| {
-                let stuck =
-                    rig.spawn(scope, || failing.call(&comm, &stream).and_then(|()| twin.record()));
+                let stuck = rig
+                    .spawn(scope, || failing.call(&comm, &stream).and_then(|()| stream.record()));
                 pause(20);
                 link.must(comm.abort());
                 stuck.join().expect("a failure ends the rank without a panic")
             });
-            let answer = event.and_then(|event| event.sync_for(Duration::from_secs(1)));
+            let is_reached =
+                event.is_ok_and(|it| it.adaptor_reports_success(Duration::from_secs(1)));
             // The rig's stream is idle, so this asks only for the asynchronous error.
-            if matches!(answer, Ok(Progress::Done)) && comm.adaptor_reports_success(&rig.stream) {
+            if is_reached && comm.adaptor_reports_success(&rig.stream) {
                 link.breach(format!(
                     "{} could not finish without rank {}, yet the call, an event behind it and \
                      async_error all reported success",

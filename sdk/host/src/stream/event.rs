@@ -55,6 +55,18 @@ impl Event {
         self.wait(Some(limit))
     }
 
+    /// For the suite: whether the adaptor itself says within `limit` that the point was reached well.
+    #[doc(hidden)]
+    pub fn adaptor_reports_success(&self, limit: Duration) -> bool {
+        let (Some(handle), started) = (&self.handle, Instant::now()) else { return false };
+        loop {
+            match handle.sync(Duration::from_millis(1)) {
+                Ok(Progress::Pending) if started.elapsed() < limit => std::thread::yield_now(),
+                answer => return matches!(answer, Ok(Progress::Done)),
+            }
+        }
+    }
+
     fn wait(&self, limit: Option<Duration>) -> Result<Progress> {
         let stream = &self.mark.stream.0;
         match &self.handle {
