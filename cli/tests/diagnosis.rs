@@ -17,7 +17,7 @@ const FAULTS: &str = r#"
     if (call->count == 1009 && is_primed) SPOIL;
     if (call->count == 5) has_seen_5 = 1;
     if (call->count == 3001 && has_seen_5) SPOIL;
-    if (call->count >= 100000 && own_rank == 0) *(volatile int *)8 = 1;
+    if (call->count >= 400000 && own_rank == 0) *(volatile int *)8 = 1;
     return check(result, error);
 "#;
 
@@ -87,15 +87,15 @@ fn a_scenario_is_not_blamed_for_its_calls_and_the_table_shows_them_and_its_waive
 
 #[test]
 fn a_crash_has_a_backtrace_and_is_shrunk() {
-    let (found, printed) = finding(&mut conform(&Plugin::faulty(FAULTS), [sum_of(100_001)]));
-    assert_eq!(found["example"], "all_reduce/f32/sum/ranks=1/count=100000");
+    let (found, printed) = finding(&mut conform(&Plugin::faulty(FAULTS), [sum_of(400_001)]));
+    assert_eq!(found["example"], "all_reduce/f32/sum/ranks=1/count=400000");
     assert_mentions(&printed, &["SIGSEGV", "backtrace:\n    all_reduce (libcclkit_acme.so+0x"]);
 }
 
 #[test]
 fn the_finding_that_explains_the_most_comes_first() {
     let plugin = Plugin::faulty(FAULTS);
-    let (_, report) = reports(1, &mut conform(&plugin, [2500, 100_000, 100_001].map(sum_of)));
+    let (_, report) = reports(1, &mut conform(&plugin, [2500, 400_000, 400_001].map(sum_of)));
     let rules = report["findings"].as_array().unwrap().iter().map(|finding| &finding["rule"]);
     assert_eq!(Vec::from_iter(rules), ["R35", "R4"]);
 }

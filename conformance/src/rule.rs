@@ -84,6 +84,7 @@ rules! {
     Recovery = (63, "the ranks that are left can make a new communicator after a failure"),
     FailedRelease = (64, "dropping a failed communicator releases what it held"),
     Copies = (66, "memory holds what is copied into it"),
+    Interrupted = (67, "a signal does not make a call fail"),
 }
 
 impl Display for Rule {

@@ -103,11 +103,12 @@ fn fields_stay_where_they_are_and_a_struct_grows_only_past_its_old_size() {
 }
 
 #[test]
-fn a_plugin_of_the_frozen_header_passes_the_suite() {
-    exits(
-        0,
-        &mut beside(&frozen_plugin(&[]), "conform --adaptor frozen --level quick --ranks 1,2"),
-    );
+fn a_plugin_of_the_frozen_header_passes_the_suite_but_for_its_one_fault() {
+    let (plugin, run) = (frozen_plugin(&[]), "conform --adaptor frozen --level quick --ranks 1,2");
+    exits(0, &mut beside(&plugin, &format!("{run} --skip R67")));
+    // It takes EINTR for a closed socket, and a pin is never rewritten.
+    let said = exits(1, &mut beside(&plugin, &format!("{run} --filter R67 --repeat 20")));
+    assert!(said.contains("rule R67"), "{said}");
 }
 
 #[test]

@@ -194,7 +194,8 @@ impl Adaptor for Defective {
         unsafe { self.wrapped.free(memory.wrapping_byte_sub(MARGIN), bytes + 2 * MARGIN) }
     }
 
-    unsafe fn copy(&self, copy: Memcpy, stream: &Stream) -> Result<()> {
+    unsafe fn copy(&self, mut copy: Memcpy, stream: &Stream) -> Result<()> {
+        copy.bytes = (self.defect.copied)(copy.bytes);
         let run = move || {
             // Its fields alone, being pointers, could not go to another thread.
             let whole = copy;

@@ -26,6 +26,8 @@ pub(crate) struct Defect {
     pub(crate) record_event: fn() -> Result<()>,
     /// Whether `free` releases an allocation of so many bytes.
     pub(crate) frees: fn(usize) -> bool,
+    /// How many bytes `copy` moves, of so many.
+    pub(crate) copied: fn(usize) -> usize,
     /// The most communicators and streams that it declares; zero for no limit.
     pub(crate) declared_limit: u32,
     /// How it captures, if it declares that.
@@ -66,6 +68,7 @@ impl Defect {
             create_stream: |_| Ok(()),
             record_event: || Ok(()),
             frees: |_| true,
+            copied: |bytes| bytes,
             declared_limit: 0,
             graphs: None,
             registers: false,

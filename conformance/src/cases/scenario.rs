@@ -121,7 +121,7 @@ impl Kind {
             BeforeLaterWork | Reuse | Polling | LeavesFirst => Rule::BeforeLaterWork,
             Barrier | BarrierBehindWork => Rule::Barrier,
             SameBuffers | Reallocated => Rule::Workloads,
-            Interrupted => Rule::Finishes,
+            Interrupted => Rule::Interrupted,
             Chain | Late | DeepQueue | Program => Rule::BackToBack,
             BatchMeetsPlain => Rule::Batch,
             TwoStreams => Rule::Streams,
@@ -335,7 +335,7 @@ impl Kind {
             StreamsAlive => (None, [Some(70), None, Some(140)]),
             // Libraries' own time limits tend to be 10, 30 or 60 seconds.
             SecondsLate => (Some(&CALLS[..2]), [None, Some(32), Some(65)]),
-            SecondsLateAtFirst => (Some(&CALLS[..1]), [None, Some(12), Some(65)]),
+            SecondsLateAtFirst => (Some(&CALLS[..2]), [None, Some(12), Some(65)]),
             SecondsIdle => (None, [None, Some(12), Some(65)]),
             _ => (None, [Some(0), None, None]),
         };

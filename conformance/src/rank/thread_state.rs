@@ -38,7 +38,7 @@ pub(super) fn float_mode() -> Option<u64> {
     None
 }
 
-/// Runs `body` while the thread rounds toward zero. It must do no arithmetic that rounds.
+/// Runs `body` while the thread rounds toward zero. No verdict may rest on its arithmetic.
 pub(super) fn while_rounding_toward_zero(body: impl FnOnce()) {
     unsafe extern "C" {
         safe fn fegetround() -> c_int;

@@ -32,6 +32,11 @@ pub(super) const ALL: &[Defect] = &[
     Defect::in_init("takes-sigterm-once", takes_sigterm_once),
     Defect::in_init("takes-sigsegv", |_| take_signal(libc::SIGSEGV, libc::SIG_DFL)),
     Defect::in_collectives("replays-repeated-call", replays_repeated_call),
+    Defect::in_collectives("fails-on-eintr", fails_on_eintr),
+    Defect {
+        copied: |bytes| if bytes > 1 << 20 { bytes & !3 } else { bytes },
+        ..Defect::named("copy-drops-tail")
+    },
 ];
 
 /// It has both tables, and declares their sizes.
@@ -96,6 +101,15 @@ fn own_time_limit(site: &Site<'_>, applies: fn(u64) -> bool) -> Result<()> {
         if arrivals.iter().any(|&arrival| arrival > arrivals[site.comm.rank] + OWN_TIME_LIMIT) {
             return Err(Error::vendor(110, "a peer did not answer"));
         }
+    }
+    site.run()
+}
+
+/// A large call sleeps while its buffer is registered.
+fn fails_on_eintr(site: &Site<'_>, call: Collective) -> Result<()> {
+    // SAFETY: it touches no memory.
+    if call.count > 1 << 18 && unsafe { libc::usleep(10_000) } != 0 {
+        return Err(Error::system("waiting", std::io::Error::last_os_error()));
     }
     site.run()
 }

@@ -25,7 +25,7 @@ impl Scene<'_> {
                 }
             }
             if rig.rank == late {
-                self.expect_none_past_barrier("had not reached the barrier");
+                self.expect_none_past_barrier(2, "had not reached the barrier");
             }
             rig.link.must(rig.world.barrier(&rig.stream));
             rig.sync(&rig.stream);
@@ -52,7 +52,7 @@ impl Scene<'_> {
             rig.load([&gate]);
             link.barrier();
             if is_late && rig.rank == 2 {
-                self.expect_none_past_barrier("had not let rank 0's stream reach the barrier");
+                self.expect_none_past_barrier(60, "had not let rank 0's stream reach the barrier");
             }
             gated.iter().for_each(|comm| rig.call(&gate, comm, &rig.stream));
             link.doing("in a barrier", None);
@@ -64,9 +64,13 @@ impl Scene<'_> {
         Ok(())
     }
 
-    fn expect_none_past_barrier(&self, state: &str) {
-        pause(10);
-        if let Some(rank) = self.rig.link.who_shares().first() {
+    /// On a busy machine the others take longer to get through, and so does each of the `looks`.
+    fn expect_none_past_barrier(&self, looks: usize, state: &str) {
+        let look = |_| {
+            pause(5);
+            self.rig.link.who_shares().first().copied()
+        };
+        if let Some(rank) = (0..looks).find_map(look) {
             self.rig.link.breach(format!("{state} when rank {rank} left it"));
         }
     }

@@ -62,18 +62,23 @@ impl Scene<'_> {
 
         // A library may put back the default mode, and not the one that it found.
         let rig = self.rig;
+        let keeps_own_mode = |step: &str, body: &dyn Fn()| {
+            while_rounding_toward_zero(|| {
+                let own = float_mode();
+                body();
+                if float_mode() != own {
+                    rig.link
+                        .breach(format!("after {step}, the thread no longer rounds toward zero"));
+                }
+            });
+        };
+        keeps_own_mode("open and init", &|| drop(rig.link.must(Rig::join(rig.link, &rig.setup))));
         for (round, operation) in self.every_kernel().into_iter().enumerate() {
             let staged = rig.place_each(arena, [self.image_of(operation, round)]);
             rig.load(&staged);
-            while_rounding_toward_zero(|| {
-                let own = float_mode();
+            keeps_own_mode(&operation.to_string(), &|| {
                 rig.call(&staged[0], &rig.world, &rig.stream);
                 rig.sync(&rig.stream);
-                if float_mode() != own {
-                    rig.link.breach(format!(
-                        "after {operation}, the thread no longer rounds toward zero"
-                    ));
-                }
             });
         }
         Ok(())
