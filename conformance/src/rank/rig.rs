@@ -62,6 +62,13 @@ impl Rig {
         })
     }
 
+    /// The same rank on another `world`, with a stream that no other communicator has used.
+    pub(super) fn on(&self, world: Communicator) -> Self {
+        let (rank, ranks) = (world.rank(), world.world_size());
+        let (stream, setup) = (self.new_stream(), self.setup.clone());
+        Self { world, stream, rank, ranks, setup, signals_at_start: Signals::now(), ..*self }
+    }
+
     /// Runs a results case.
     pub(super) fn run(
         &self,

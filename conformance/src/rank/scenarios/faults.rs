@@ -91,9 +91,9 @@ impl Scene<'_> {
     }
 
     /// Gives the calls that wait for the absent rank, which then kills itself.
-    pub(super) fn lose_peer<'a>(&self, arena: &'a mut Arena, stream: &Stream) -> [Staged<'a>; 2] {
+    pub(super) fn lose_peer<'a>(&self, arena: &'a mut Arena) -> [Staged<'a>; 2] {
         let (rig, link) = (self.rig, self.rig.link);
-        let staged = self.failing_calls(arena, &rig.world, stream);
+        let staged = self.failing_calls(arena, &rig.world, &rig.stream);
         Signals::die_of_broken_pipes();
         if rig.rank == self.number {
             pause(20);
@@ -105,17 +105,13 @@ impl Scene<'_> {
     }
 
     pub(super) fn killed_peer(&self, arena: &mut Arena) {
-        self.expect_error(
-            &self.lose_peer(arena, &self.rig.stream),
-            &self.rig.world,
-            &self.rig.stream,
-        );
+        self.expect_error(&self.lose_peer(arena), &self.rig.world, &self.rig.stream);
         self.rig.link.retire(Verdict::Passed, State::Spent);
     }
 
     /// Without `abort` the call may wait for ever, so the rank only has to live on for a while.
     pub(super) fn outlives_peer(&self, arena: &mut Arena) {
-        let (rig, staged) = (self.rig, self.lose_peer(arena, &self.rig.stream));
+        let (rig, staged) = (self.rig, self.lose_peer(arena));
         std::thread::scope(|scope| {
             let waiting = rig.spawn(scope, || self.expect_error(&staged, &rig.world, &rig.stream));
             for _ in (0..200).take_while(|_| !waiting.is_finished()) {

@@ -14,11 +14,11 @@ impl Scene<'_> {
         if !rig.world.capabilities().supports_world_size(left) {
             return Err(Skip(format!("the adaptor has no communicators of {left} ranks")));
         }
-        // The rig's own stream must not fail, since the later calls use it.
-        let (stream, mut failing_arena) = (rig.new_stream(), Arena::default());
-        let failing = self.lose_peer(&mut failing_arena, &stream);
-        self.expect_error(&failing, &rig.world, &stream);
-        self.every_call(arena, &self.shrink(&rig.world, &[self.number]), self.key);
+        let mut failing_arena = Arena::default();
+        let failing = self.lose_peer(&mut failing_arena);
+        self.expect_error(&failing, &rig.world, &rig.stream);
+        let shrunk = rig.on(self.shrink(&rig.world, &[self.number]));
+        Scene { rig: &shrunk, ..*self }.every_call(arena, &shrunk.world, self.key);
         rig.link.retire(Verdict::Passed, State::Spent)
     }
 
