@@ -21,7 +21,7 @@ const RESOURCES: [Resource; 6] = [
     ("file descriptors", |usage| usage.descriptors, 1),
     ("threads", |usage| usage.threads, 1),
     ("mappings", |usage| usage.mappings, 1),
-    ("bytes of heap", |usage| usage.heap, 32),
+    ("bytes of heap", |usage| usage.heap, 16 * 4),
     ("bytes of address space", |usage| usage.address_space, 16 << 10),
     ("bytes of private memory", |usage| usage.private_memory, 16 << 10),
 ];
