@@ -58,6 +58,7 @@ worded! {
         KilledPeer = "fault/killed-peer",
         Abort = "fault/abort",
         AbortBeside = "fault/abort-beside-another",
+        AbortStopped = "fault/abort-with-stopped-peer",
         CutShort = "fault/cut-short",
         FailedEvent = "fault/event-behind-failure",
         CrossedMessage = "fault/crossed-message",
@@ -143,7 +144,7 @@ impl Kind {
             KilledPeer => Rule::DeadPeer,
             ShrinkAfterDeath => Rule::Recovery,
             FailedRelease => Rule::FailedRelease,
-            Abort | AbortBeside => Rule::Abort,
+            Abort | AbortBeside | AbortStopped => Rule::Abort,
             StrayReads => Rule::NoStrayReads,
             FloatMode => Rule::FloatMode,
             Signals => Rule::Signals,
@@ -180,7 +181,7 @@ impl Kind {
             Self::NeverBlocks => Feature::NeverBlocks,
             Self::FirstUse => Feature::BlocksOnlyOnFirstUse,
             Self::CutShort | Self::KilledPeer | Self::Abort | Self::AbortBeside => Feature::Abort,
-            Self::ShrinkAfterDeath | Self::FailedRelease => Feature::Abort,
+            Self::ShrinkAfterDeath | Self::FailedRelease | Self::AbortStopped => Feature::Abort,
             _ if self.family() == "capture" => Feature::Capture,
             Self::FailedEvent | Self::CrossedMessage => Feature::Abort,
             _ => return None,
@@ -274,7 +275,9 @@ impl Kind {
             OutlivesPeer => Vec::new(),
             ShrinkAfterDeath if level == Level::Full => numbered(ranks),
             ShrinkAfterDeath => numbered(usize::from(ranks <= 4)),
-            FailedRelease => numbered(usize::from(ranks == 2 && level > Level::Quick)),
+            FailedRelease | AbortStopped => {
+                numbered(usize::from(ranks == 2 && level > Level::Quick))
+            }
             SharedDevice | SpansHosts => numbered(usize::from(ranks == 2)),
             PendingMessages => for_each(&[collectives(), vec![Call::Barrier]].concat()),
             CrossedMessage if ranks == 2 => for_each(&collectives()),
@@ -330,7 +333,7 @@ impl Kind {
             LeakPerCall | Interrupted => (Some(calls), [Some(0), None, None]),
             // Each number is past a round one, at which a table or a counter might end.
             CommunicatorsInTurn => (None, [None, Some(260), Some(1030)]),
-            CommunicatorsAlive => (None, [None, Some(40), Some(70)]),
+            CommunicatorsAlive => (None, [None, Some(70), None]),
             CommunicatorsFromThreads => (None, [None, Some(100), Some(400)]),
             StreamsAlive => (None, [Some(70), None, Some(140)]),
             // Libraries' own time limits tend to be 10, 30 or 60 seconds.

@@ -154,6 +154,25 @@ impl Scene<'_> {
         link.retire(Verdict::Passed, State::Spent)
     }
 
+    /// A peer that runs hears of an abort from its host, and aborts too. This one is frozen.
+    pub(super) fn abort_with_stopped_peer(&self, arena: &mut Arena) {
+        let (rig, link) = (self.rig, self.rig.link);
+        let failing = self.failing_calls(arena, &rig.world, &rig.stream);
+        if rig.rank == self.number {
+            link.finish(Outcome { state: State::Spent, ..Outcome::default() });
+            loop {
+                kill_process(getpid(), Signal::STOP).expect("a process may stop itself");
+            }
+        }
+        std::thread::scope(|scope| {
+            rig.spawn(scope, || self.expect_error(&failing, &rig.world, &rig.stream));
+            pause(50);
+            link.doing("in abort, while the other rank is stopped", None);
+            link.must(rig.world.abort());
+        });
+        link.retire(Verdict::Passed, State::Spent);
+    }
+
     /// Aborts a communicator whose call waits for an absent rank. The world must go on working,
     /// even if a call of its own was waiting `beside` it.
     pub(super) fn abort(&self, arena: &mut Arena, beside: bool) {
@@ -195,6 +214,12 @@ impl Scene<'_> {
         rig.fetch_and_verify([&bystander]);
         link.must(comm.abort());
         rig.release(comm);
+        // The next communicator may be given what the aborted one held.
+        let next = rig.new_world();
+        rig.load([&bystander]);
+        rig.call(&bystander, &next, &rig.stream);
+        rig.sync(&rig.stream);
+        rig.fetch_and_verify([&bystander]);
         link.retire(Verdict::Passed, State::Spent);
     }
 }

@@ -126,6 +126,7 @@ pub(super) fn run(rig: &Rig, arena: &mut Arena, scenario: Scenario, key: Key) ->
         Kind::ShrinkAfterDeath => scene.shrink_after_death(arena)?,
         Kind::FailedRelease => scene.release_after_failure(arena),
         Kind::CutShort | Kind::Abort => scene.abort(arena, false),
+        Kind::AbortStopped => scene.abort_with_stopped_peer(arena),
         Kind::AbortBeside => scene.abort(arena, true),
         Kind::FailedEvent => scene.failed_event(arena)?,
         Kind::CrossedMessage => scene.crossed_message(arena),

@@ -151,16 +151,21 @@ impl Scene<'_> {
         }
     }
 
-    /// Every other rank makes plain sends and receives, and the rest a batch. Each round but the
-    /// last has a new communicator, since libraries connect on first use.
+    /// Every other rank makes plain sends and receives, and the rest a batch. The first rounds
+    /// each have a new communicator, since libraries connect on first use.
     pub(super) fn batch_meets_plain(&self, arena: &mut Arena) -> Result<(), Skip> {
         let rig = self.rig;
         if rig.require(Call::Batch, DType::F32, Op::Sum)? != Route::Native {
             return Err(Skip("a derived batch need only match other batches".to_owned()));
         }
-        for (round, count) in COUNTS.into_iter().enumerate() {
+        // Past a declared limit on messages, the host divides a batch, as it does a derived one.
+        let has_limit = rig.world.capabilities().max_messages_per_peer().is_some();
+        let patterns =
+            [Traffic::AllPairs].into_iter().chain((!has_limit).then_some(Traffic::Several));
+        let rounds = patterns.flat_map(|traffic| COUNTS.map(|count| (traffic, count)));
+        for (round, (traffic, count)) in rounds.enumerate() {
             let batch = Operation::new(Call::Batch, DType::F32, rig.ranks, count);
-            let image = self.image_of(Operation { traffic: Traffic::AllPairs, ..batch }, round);
+            let image = self.image_of(Operation { traffic, ..batch }, round);
             let [staged] = rig.place_each(arena, [image]);
             rig.load([&staged]);
             let new = (round + 1 < COUNTS.len()).then(|| rig.new_world());

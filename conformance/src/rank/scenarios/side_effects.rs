@@ -22,7 +22,7 @@ impl Scene<'_> {
         );
         let mut operations = Vec::new();
         for dtype in [DType::F32, DType::BF16, DType::U8, DType::I64] {
-            for count in [1, 7, 1031, (140_001 / rig.ranks) | 1] {
+            for count in [1, 7, 1031, 8192, (140_001 / rig.ranks) | 1] {
                 let plain = Operation::new(self.call, dtype, rig.ranks, count);
                 let root = operations.len();
                 operations.push(Operation { root, ..plain });
