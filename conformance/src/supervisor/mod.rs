@@ -326,6 +326,12 @@ impl<'a> Supervisor<'a> {
             Verdict::CannotRun(reason) if limits::suspects(&reason, world.ranks).is_some() => {
                 return Err(Halt::Error(Error::unavailable(reason)));
             }
+            Verdict::CannotRun(reason)
+                if world.is_stale
+                    && !self.refused.contains_key(&World { is_stale: false, ..world }) =>
+            {
+                Verdict::Failed(Fault::new(Symptom::Error, reason).at("at start").under(Rule::Init))
+            }
             // It runs, but not on so many ranks.
             Verdict::Skipped(reason) | Verdict::CannotRun(reason) => self.refuse(world, &reason),
             Verdict::Failed(fault) => {
@@ -371,7 +377,9 @@ impl<'a> Supervisor<'a> {
         let mut command =
             cclkit_launcher::program::rank(rank, self.rank_variables(rank, world.ranks)?);
         command.args(self.arguments);
-        let stale = [(rank + 1) % world.ranks, (rank + 1) % world.ranks, world.ranks + 1];
+        // The earlier job was larger, or for one rank, smaller.
+        let other = (rank + 1) % world.ranks;
+        let stale = [other, other, if other == 0 { 1 } else { world.ranks + 1 }];
         for (name, value) in LAUNCHER_VARIABLES.iter().flat_map(|names| names.iter().zip(stale)) {
             if world.is_stale {
                 command.env(name, value.to_string());

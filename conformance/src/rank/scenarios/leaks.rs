@@ -89,11 +89,17 @@ impl Scene<'_> {
         rig.fetch_and_verify([&staged]);
     }
 
-    /// Events are waited for by the host, by a stream, or by nothing.
-    pub(super) fn leak_per_event(&self) {
+    /// Events are waited for by the host, by a stream, or by nothing. Those are dropped behind a
+    /// copy, before they are reached.
+    pub(super) fn leak_per_event(&self, arena: &mut Arena) {
         let (rig, link) = (self.rig, self.rig.link);
         let other = rig.new_stream();
+        let [from, to] =
+            rig.place_each(arena, [0, 1].map(|it| self.image(self.call, COUNTS[1], it)));
         self.watch_growth("events", 64, 4000, |cycle| {
+            if cycle % 3 == 2 {
+                link.must(to.copy_from(&from, &rig.stream));
+            }
             link.doing("recording an event", None);
             let event = link.must(rig.stream.record());
             match cycle % 3 {

@@ -144,7 +144,7 @@ pub(super) fn run(rig: &Rig, arena: &mut Arena, scenario: Scenario, key: Key) ->
         Kind::LeakPerCall => scene.leak_per_call(arena),
         Kind::LeakPerShape => scene.leak_per_shape(arena),
         Kind::LeakPerStream => scene.leak_per_stream(arena),
-        Kind::LeakPerEvent => scene.leak_per_event(),
+        Kind::LeakPerEvent => scene.leak_per_event(arena),
         Kind::LeakPerAllocation => scene.leak_per_allocation(),
         Kind::CommunicatorsInTurn => scene.communicators_in_turn(arena),
         Kind::CommunicatorsAlive => scene.communicators_alive(arena),

@@ -2,7 +2,7 @@
 
 use cclkit::{Call, DType, Error, ErrorKind, Feature, Op};
 
-use super::{COUNTS, LARGE_COUNT, Scene};
+use super::{COUNTS, LARGE_COUNT, Scene, pause};
 use crate::cases::{CALLS, Operation};
 use crate::external::External;
 use crate::rank::fenced::Fenced;
@@ -98,6 +98,15 @@ impl Scene<'_> {
                 rig.sync(&rig.stream);
             });
             rig.fetch_and_verify([&staged]);
+        }
+        if self.call == Call::AllReduce && rig.is_taken(Call::Barrier, DType::U8, Op::Sum).is_ok() {
+            rig.link.barrier();
+            pause(100 * rig.rank);
+            rig.link.doing("in a barrier", None);
+            Signals::interrupt(|| {
+                rig.link.must(rig.world.barrier(&rig.stream));
+                rig.sync(&rig.stream);
+            });
         }
         Ok(())
     }
