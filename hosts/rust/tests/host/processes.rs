@@ -138,6 +138,7 @@ fn rank() {
                     return comm.device().create_stream()?.download(&values);
                 }
                 "recover" => return crate::support::sum_on_the_rest(&comm),
+                "shrink" => drop(comm.shrink(comm.config())?),
                 "hurry" => comm.set_timeout(Duration::from_secs(4)),
                 // SAFETY: it has no preconditions. Unlike `kill`, it stops this thread at once.
                 "stop" => assert_eq!(unsafe { libc::raise(libc::SIGSTOP) }, 0),

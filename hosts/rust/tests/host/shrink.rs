@@ -26,7 +26,8 @@ fn the_rest_go_on_in_order_when_rank_0_dies_and_another_during_the_shrink() {
 
 #[test]
 fn a_stopped_rank_that_comes_back_after_the_job_is_told_that_it_is_out() {
-    let mut ranks = start(&[], ["sum stop recover", "sum hurry recover", "sum hurry recover"]);
+    // One more sum might still finish on rank 0, from the inputs that the others have left.
+    let mut ranks = start(&[], ["sum stop shrink", "sum hurry recover", "sum hurry recover"]);
     for rank in &mut ranks[1..] {
         assert_eq!(rank.says("result"), "result [2.0]");
         rank.wait();
