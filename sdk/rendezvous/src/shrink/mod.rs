@@ -130,8 +130,8 @@ impl Standby {
         let (rank, size, ends_with) = (self.rank, self.size(), config.ends_with);
         let mut of_list = excluded.clone().map(History::without);
         let history = of_list.as_mut().unwrap_or(&mut self.history);
-        let (ip, members) = (self.addresses[rank as usize].ip(), &self.members);
-        let terms = Terms { rank, ip, members, excluded, limit, ends_with };
+        let (addresses, members) = (&self.addresses, &self.members);
+        let terms = Terms { rank, addresses, members, excluded, limit, ends_with };
 
         let mut poller = Poller::new(self.secret, self.listener.take());
         poller.admit([self.secret, notice::secret(&self.secret, rank)].into_iter());

@@ -7,7 +7,7 @@
 //! and a decision has no effect unless all of its ranks take it and finish an init together.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use cclkit_adaptor::Cancel;
@@ -30,13 +30,29 @@ const ANSWER_TIME: Duration = Duration::from_secs(2);
 
 pub(super) struct Terms<'a> {
     pub(super) rank: u32,
-    pub(super) ip: IpAddr,
+    /// Each rank's spare listener.
+    pub(super) addresses: &'a [SocketAddr],
     /// The ranks of the communicator that is being shrunk.
     pub(super) members: &'a [u32],
     /// The program's own list. With one, no other rank may be missing.
     pub(super) excluded: Option<Ranks>,
     pub(super) limit: Duration,
     pub(super) ends_with: Option<Cancel>,
+}
+
+impl Terms<'_> {
+    /// Never on the port of a dead rank's spare listener, which would make that rank look silent.
+    fn new_listener(&self) -> Result<Listener> {
+        let (ip, mut rejected) = (self.addresses[self.rank as usize].ip(), Vec::new());
+        loop {
+            let listener = Listener::bind((ip, 0).into())?;
+            if !self.addresses.contains(&listener.address) {
+                return Ok(listener);
+            }
+            // Held, so that the next one gets another port.
+            rejected.push(listener);
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -89,7 +105,7 @@ impl<'a> RollCall<'a> {
         size: u32,
         history: &'a mut History,
     ) -> Result<Self> {
-        let listener = Listener::bind((terms.ip, 0).into())?;
+        let listener = terms.new_listener()?;
         Ok(Self {
             terms,
             calls,
@@ -160,7 +176,7 @@ impl<'a> RollCall<'a> {
         if self.present.range(..self.terms.rank).any(|(&rank, _)| self.history.is_lost(rank)) {
             // A leader may have told some ranks of a tree before it died. Their init must not wait
             // for this rank, so its listener closes.
-            self.listener = Listener::bind((self.terms.ip, 0).into())?;
+            self.listener = self.terms.new_listener()?;
             self.present.clear();
             self.calls.reset();
         }
