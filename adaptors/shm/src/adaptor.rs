@@ -124,8 +124,10 @@ impl Adaptor for Shm {
 
     fn init(&self, init: &Init<'_>) -> Result<Comm> {
         if Methods::read(init.options)?.is_some_and(|methods| methods != self.methods) {
-            return Err(Error::invalid_argument("option methods differs from the device's")
-                .with_help("give it when the device is opened"));
+            return Err(Error::invalid_argument(
+                "option methods differs from the value that the device was opened with",
+            )
+            .with_help("give it when the device is opened"));
         }
         join::join(init.rank, init.world_size, init.cancel, init.bootstrap)
     }

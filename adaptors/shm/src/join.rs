@@ -49,7 +49,9 @@ pub(crate) fn join(
     bootstrap: &dyn Bootstrap,
 ) -> Result<Comm> {
     if ranks > MAX_WORLD_SIZE as usize {
-        return Err(Error::unsupported(format!("shm takes {MAX_WORLD_SIZE} ranks, not {ranks}")));
+        return Err(Error::unsupported(format!(
+            "shm supports at most {MAX_WORLD_SIZE} ranks, not {ranks}"
+        )));
     }
     let (heap, socket) = (memory::own_heap()?, Socket::bind()?);
     let segment = (rank == 0).then(|| Segment::create(ranks)).transpose()?;
@@ -154,15 +156,19 @@ impl Place {
         let places = if differ(&self.boot_id, &zero.boot_id) {
             "on different machines"
         } else if differ(&self.network, &zero.network) {
-            "on different machines, as far as their network namespaces go"
+            "on different machines, or in different network namespaces"
         } else {
             return Ok(());
         };
         Err(Error::unsupported(format!(
-            "shm joins the ranks of one machine, but rank 0 ({:?}) and rank {rank} ({:?}) are {places}",
+            "shm connects only the ranks of one machine, but rank 0 ({:?}) \
+             and rank {rank} ({:?}) are {places}",
             zero.host_name, self.host_name
         ))
-        .with_help("start all ranks on one machine and in one container, or join the machines with the adaptor `mixed`"))
+        .with_help(
+            "start all ranks on one machine and in one container, or connect \
+             the machines with the adaptor `mixed`",
+        ))
     }
 }
 

@@ -306,6 +306,9 @@ impl Queue<'_> {
             message.bytes(),
             message.peer
         ))
-        .with_help("messages between two ranks match in order, and each pair must be of one size")
+        .with_help(
+            "messages between two ranks match in order, and a send and \
+             its recv must have the same size",
+        )
     }
 }

@@ -70,7 +70,7 @@ impl Waiter {
                 && noticed.get_or_insert_with(Instant::now).elapsed() > GRACE
             {
                 return Err(Error::new(ErrorKind::Remote, format!("a call failed on rank {rank}"))
-                    .with_help("that rank's error says why"));
+                    .with_help("see that rank's error for the cause"));
             }
         }
         Ok(())

@@ -352,7 +352,8 @@ fn check_one_machine(init: &Init<'_>) -> Result<()> {
     let boots = init.bootstrap.all_gather(&boot)?;
     let Some(rank) = boots.iter().position(|boot| *boot != boots[0]) else { return Ok(()) };
     Err(Error::unsupported(format!(
-        "sim joins the ranks of one machine, but ranks 0 and {rank} are on different machines"
+        "sim connects only the ranks of one machine, but ranks 0 and \
+         {rank} are on different machines"
     ))
-    .with_help("join the machines with the adaptor `mixed`"))
+    .with_help("connect the machines with the adaptor `mixed`"))
 }

@@ -97,7 +97,7 @@ def _check_layout(is_contiguous: bool, is_writable: bool, is_output: bool) -> No
 def _from_buffer(view: memoryview, is_output: bool) -> Array:
     _check_layout(view.c_contiguous, not view.readonly, is_output)
     if "O" in "".join(view.format.split(":")[::2]):
-        raise unsupported("the array holds Python objects, which mean nothing to another process")
+        raise unsupported("the array holds Python objects, which cannot be sent to another process")
     kind = _BUFFER_KINDS.get(view.format.lstrip("@=<" if sys.byteorder == "little" else "@=>!"))
     dtype = f"{kind}{8 * view.itemsize}" if kind else f"format {view.format!r}"
     # ctypes gives the address only of what is writable.
@@ -131,7 +131,7 @@ def _from_dlpack(value: Any, is_output: bool, stream_of: StreamOf) -> Array:
     if name == b"dltensor_versioned":
         managed = _Versioned.from_address(_capsule_pointer(capsule, name))
         if managed.version[0] != 1:
-            raise unsupported(f"the array has DLPack {managed.version[0]}, and cclkit reads 1")
+            raise unsupported(f"the array uses DLPack {managed.version[0]}; cclkit supports only 1")
         tensor, flags = managed.tensor, managed.flags
     else:
         tensor, flags = _Tensor.from_address(_capsule_pointer(capsule, b"dltensor")), 0

@@ -44,7 +44,7 @@ class Communicator:
         """Joins the ranks that pass the same `id`. `device` follows the rank by default."""
         _check_rank("rank", rank, world_size)
         if device is not None and device < 0:
-            raise invalid(f"device {device} is negative", "pass None to follow the rank")
+            raise invalid(f"device {device} is negative", "pass None to choose it by rank")
         opened = _native.Device(_locate(adaptor), device, rank, rank, option_pairs(options))
         self._comm = _native.join(
             opened, id, rank, world_size, "the job", timeout, option_pairs(options)
@@ -160,7 +160,9 @@ class Communicator:
     def split(self, colour: int | None, key: int = 0) -> Communicator | None:
         """A communicator over the ranks of one colour, ordered by `key` and then by rank."""
         if colour is not None and not 0 <= colour < 2**32:
-            raise invalid(f"colour {colour} is out of range", "pass None to stay out of every part")
+            raise invalid(
+                f"colour {colour} is out of range", "pass None to join no new communicator"
+            )
         if not -(2**63) <= key < 2**63:
             raise invalid(f"key {key} does not fit in 64 bits")
         part = self._comm.split(colour, key)
@@ -217,7 +219,7 @@ class Communicator:
             raise invalid(
                 f"{call} at {self.world_size} ranks cannot take arrays of "
                 f"{' and '.join(str(array.size) for array in arrays)} elements",
-                f"they must hold {' and '.join(str(n) for _, n in sides)} blocks of one length",
+                f"they must hold {' and '.join(str(n) for _, n in sides)} blocks of equal size",
             )
         dtype, width, code = (*arrays[0].as_data(), 0) if op is None else _arithmetic(arrays[0], op)
         addresses = (send.address if send else 0, recv.address if recv else 0)
@@ -250,7 +252,7 @@ class Communicator:
         counts = [operator.index(count) for count in given]
         if len(counts) != self.world_size or min(counts) < 0 or sum(counts) != size:
             raise invalid(
-                f"counts {counts} do not part {size} elements among {self.world_size} ranks"
+                f"counts {counts} do not divide {size} elements among {self.world_size} ranks"
             )
         return counts
 
@@ -288,5 +290,5 @@ def _arithmetic(array: Array, given: str) -> tuple[int, int, int]:
     if array.dtype in _COMPLEX_PARTS and op in ("sum", "avg"):
         return DTYPES[_COMPLEX_PARTS[array.dtype]], 2, OPS[op]
     raise unsupported(
-        f"there is no {op} of {array.dtype}", f"convert to one of: {', '.join(DTYPES)}"
+        f"{op} is not supported for {array.dtype}", f"convert to one of: {', '.join(DTYPES)}"
     )

@@ -17,13 +17,13 @@ class Error(RuntimeError):
         self.vendor_code = vendor_code
 
 
-def invalid(text: str, mend: str = "") -> Error:
-    return Error(_with_help(text, mend), "invalid argument")
+def invalid(text: str, advice: str = "") -> Error:
+    return Error(_with_help(text, advice), "invalid argument")
 
 
-def unsupported(text: str, mend: str = "") -> Error:
-    return Error(_with_help(text, mend), "unsupported")
+def unsupported(text: str, advice: str = "") -> Error:
+    return Error(_with_help(text, advice), "unsupported")
 
 
-def _with_help(text: str, mend: str) -> str:
-    return f"{text}\n  help: {mend}" if mend else text
+def _with_help(text: str, advice: str) -> str:
+    return f"{text}\n  help: {advice}" if advice else text

@@ -51,7 +51,7 @@ def find(name: str) -> Vendor | None:
         module = entries[0].load()
         plugin = os.path.abspath(module.plugin)
     except Exception as cause:
-        text = f"adaptor {name!r} is installed, but {entries[0].value} gave no plugin: {cause}"
+        text = f"adaptor {name!r} is installed, but {entries[0].value} failed to load: {cause}"
         raise Error(text, "unavailable") from cause
     return Vendor(
         plugin, getattr(module, "device_type", None), getattr(module, "current_stream", None)

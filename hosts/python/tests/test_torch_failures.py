@@ -28,11 +28,15 @@ def test_a_refused_call_names_the_cause_and_changes_nothing(adaptor):
         six, peer = values(rank), 1 - rank
         batch = [dist.P2POp(dist.isend, six, peer), dist.P2POp(dist.irecv, six + 0, group_peer=2)]
         for cause, call in {
-            "BXOR of torch.float32": lambda: dist.all_reduce(six, ReduceOp.BXOR),
-            "AVG of torch.bool": lambda: dist.all_reduce(six.bool(), ReduceOp.AVG),
-            "MAX of sparse": lambda: dist.all_reduce(six.to_sparse(), ReduceOp.MAX),
+            "BXOR is not supported for torch.float32": lambda: dist.all_reduce(six, ReduceOp.BXOR),
+            "AVG is not supported for torch.bool": lambda: dist.all_reduce(
+                six.bool(), ReduceOp.AVG
+            ),
+            "MAX is not supported for sparse": lambda: dist.all_reduce(
+                six.to_sparse(), ReduceOp.MAX
+            ),
             "sparse tensor differs": lambda: dist.all_reduce(six[rank:].to_sparse()),
-            "share their memory": lambda: dist.all_reduce(torch.ones(1).expand(3)),
+            "overlap in memory": lambda: dist.all_reduce(torch.ones(1).expand(3)),
             "peer 2 is out of range": lambda: dist.batch_isend_irecv(batch),
             "empty message": lambda: dist.recv(six[:0]),
             "its own peer": lambda: dist.isend(six, rank).wait(),

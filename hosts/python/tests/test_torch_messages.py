@@ -57,7 +57,7 @@ def test_a_receive_that_nobody_can_serve_names_the_cause(tag):
             short.set_timeout(timedelta(seconds=1))
             with pytest.raises(cclkit.Error, match=f"any rank with tag {tag}: timed out after 1s"):
                 dist.recv(values(0), group=short, tag=tag)
-            with pytest.raises(cclkit.Error, match="every other rank has left"):
+            with pytest.raises(cclkit.Error, match="every other rank left the group"):
                 dist.recv(values(0), group=left, tag=tag)
         dist.destroy_process_group(left)
         dist.barrier()

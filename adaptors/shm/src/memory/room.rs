@@ -14,14 +14,14 @@ pub(super) fn check(bytes: usize) -> Result<(), String> {
     let unit = system.mem_unit as usize;
     let most = (system.totalram + system.totalswap) as usize * unit;
     if bytes > most {
-        return Err(format!("this machine has {most}"));
+        return Err(format!("this machine has {most} bytes of memory"));
     }
     if UNCHECKED.fetch_add(bytes, Ordering::Relaxed) + bytes < HUGE_PAGE {
         return Ok(());
     }
     match Cgroups::of_this_process().memory(system.freeswap as usize * unit) {
         Some(memory) if bytes.max(HUGE_PAGE) > memory.left => Err(format!(
-            "{} are left of the container's limit of {}, which {} sets",
+            "{} bytes are left of the container's limit of {}, which {} sets",
             memory.left,
             memory.limit,
             memory.file.display()

@@ -74,7 +74,7 @@ class Mpi:
         if not 0 <= root < self._comm.world_size:
             raise invalid(f"root {root} is out of range for {self._comm.world_size} ranks")
         if call != "broadcast" and str(x.dtype) not in _DTYPES:
-            raise unsupported(f"there is no sum of {x.dtype}", "cast it to int32 or a float")
+            raise unsupported(f"sum is not supported for {x.dtype}", "cast it to int32 or a float")
         out = jt.empty(x.shape, x.dtype)
         # Taking its address evaluates a variable, and brings it to the host.
         send, recv = x.raw_ptr, out.raw_ptr

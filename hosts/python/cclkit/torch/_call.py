@@ -76,7 +76,7 @@ class Call:
         if self._is_usable(tensor):
             self.outputs.append(tensor)
             return self._own(tensor)
-        return self.parted([tensor], self.joined([tensor]) if reads else None)
+        return self.split_into([tensor], self.joined([tensor]) if reads else None)
 
     def joined(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
         """Flat memory that gets the tensors' values, one after another, when the step begins."""
@@ -85,14 +85,14 @@ class Call:
         self.kernels.before.append(lambda: [to.copy_(it) for to, it in _pieces(flat, aliases)])
         return flat
 
-    def parted(
+    def split_into(
         self, tensors: Sequence[torch.Tensor], flat: torch.Tensor | None = None
     ) -> torch.Tensor:
         """Flat memory whose values end up in the tensors, one after another."""
         source, aliases = self._flat_for(tensors) if flat is None else flat, self._aliases(tensors)
         for alias in aliases:
             if any(n > 1 and not step for n, step in zip(alias.shape, alias.stride(), strict=True)):
-                raise invalid("elements of an output share their memory", "pass a clone() of it")
+                raise invalid("elements of an output overlap in memory", "pass a clone() of it")
         self.outputs.extend(tensors)
         self.kernels.written += aliases
         self.kernels.after.append(lambda: [it.copy_(of) for of, it in _pieces(source, aliases)])

@@ -41,5 +41,5 @@ def refuse_host_message(call: Call) -> None:
     if is_capturing(call, None if call.on_host else call.engine.current_stream()):
         raise unsupported(
             "a message with a tag, or from any source, cannot be captured in a graph",
-            "leave the tag out, and name the source",
+            "pass no tag, and pass the source rank",
         )

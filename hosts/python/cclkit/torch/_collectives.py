@@ -39,12 +39,12 @@ def broadcast(call: Call, tensors: Tensors, options: Any) -> None:
         call.outputs.append(tensor)
     else:
         values = call.write(tensor)
-    _move(call, "broadcast", values, values, values.numel(), root)
+    _copy_collective(call, "broadcast", values, values, values.numel(), root)
 
 
 def all_gather_single(call: Call, output: Tensor, tensor: Tensor, options: Any) -> None:
     _check_blocks(call, "output", output, tensor)
-    _move(call, "all_gather", call.read(tensor), call.write(output), tensor.numel())
+    _copy_collective(call, "all_gather", call.read(tensor), call.write(output), tensor.numel())
 
 
 def all_gather_singles(call: Call, outputs: Tensors, tensors: Tensors, options: Any) -> None:
@@ -56,11 +56,13 @@ def all_gather(call: Call, outputs: Sequence[Tensors], tensors: Tensors, options
     for blocks, tensor in _pairs(outputs, tensors):
         _check_list(call, "output", blocks, tensor)
         if _are_even(blocks):
-            _move(call, "all_gather", call.read(tensor), call.parted(blocks), tensor.numel())
+            _copy_collective(
+                call, "all_gather", call.read(tensor), call.split_into(blocks), tensor.numel()
+            )
             continue
         for root, block in enumerate(blocks):
             source = call.read(tensor) if root == call.engine.rank else None
-            _move(call, "broadcast", source, call.write(block), block.numel(), root)
+            _copy_collective(call, "broadcast", source, call.write(block), block.numel(), root)
 
 
 def all_gather_by_rank(
@@ -100,8 +102,8 @@ def gather(call: Call, outputs: Sequence[Tensors], tensors: Tensors, options: An
     tensor, root, target = only(tensors), _rank(call, "root", options.rootRank), None
     if call.engine.rank == root:
         _check_even_list(call, "output", only(outputs), tensor)
-        target = call.parted(outputs[0])
-    _move(call, "gather", call.read(tensor), target, tensor.numel(), root)
+        target = call.split_into(outputs[0])
+    _copy_collective(call, "gather", call.read(tensor), target, tensor.numel(), root)
 
 
 def gather_single(call: Call, output: Tensor, tensor: Tensor, options: Any) -> None:
@@ -109,7 +111,7 @@ def gather_single(call: Call, output: Tensor, tensor: Tensor, options: Any) -> N
     if call.engine.rank == root:
         _check_blocks(call, "output", output, tensor)
         target = call.write(output)
-    _move(call, "gather", call.read(tensor), target, tensor.numel(), root)
+    _copy_collective(call, "gather", call.read(tensor), target, tensor.numel(), root)
 
 
 def scatter(call: Call, outputs: Tensors, inputs: Sequence[Tensors], options: Any) -> None:
@@ -117,7 +119,7 @@ def scatter(call: Call, outputs: Tensors, inputs: Sequence[Tensors], options: An
     if call.engine.rank == root:
         _check_even_list(call, "input", only(inputs), output)
         source = call.joined(inputs[0])
-    _move(call, "scatter", source, call.write(output), output.numel(), root)
+    _copy_collective(call, "scatter", source, call.write(output), output.numel(), root)
 
 
 def all_to_all_single(
@@ -139,14 +141,14 @@ def all_to_all_single(
     elif sent != received:
         raise invalid(f"the input has {tensor.numel()} elements, and the output {output.numel()}")
     else:
-        _move(call, "all_to_all", source, target, sent[0])
+        _copy_collective(call, "all_to_all", source, target, sent[0])
 
 
 def all_to_all(call: Call, outputs: Tensors, tensors: Tensors, options: Any) -> None:
     _check_length(call, "input", tensors)
     _check_list(call, "output", outputs, tensors[call.engine.rank])
     sent, received = ([block.numel() for block in side] for side in (tensors, outputs))
-    _exchange(call, call.joined(tensors), sent, call.parted(outputs), received)
+    _exchange(call, call.joined(tensors), sent, call.split_into(outputs), received)
 
 
 def send(call: Call, tensor: Tensor, peer: int) -> None:
@@ -162,7 +164,7 @@ def _transfer(call: Call, is_send: bool, peer: int, values: Tensor) -> None:
     call.add_message((is_send, values.data_ptr(), values.numel() * width, dtype, peer))
 
 
-def _move(
+def _copy_collective(
     call: Call, name: str, source: Tensor | None, target: Tensor | None, count: int, root: int = 0
 ) -> None:
     either = next(side for side in (source, target) if side is not None)

@@ -28,7 +28,7 @@ def create_group(backend: str, options: Any, pg_options: Any) -> Any:
 def _create(backend: str, options: Any, own: _options.Options, request: _request.Request) -> Any:
     global _default_device_id
     if getattr(options, "enable_reconfigure", False):
-        raise unsupported("a cclkit group cannot be reconfigured", "leave enable_reconfigure out")
+        raise unsupported("a cclkit group cannot be reconfigured", "do not pass enable_reconfigure")
     pairs = (pair.split(":") for pair in request.backend.lower().split(",") if ":" in pair)
     listed = {device.strip(): name.strip() for device, name in pairs}
     others = {device: name for device, name in listed.items() if name != backend}
@@ -71,7 +71,7 @@ def _adaptor_for(device_type: str) -> str | None:
     fitting = [name for name, it in vendors.items() if it and it.device_type == device_type]
     if len(fitting) > 1:
         raise invalid(
-            f"adaptors {' and '.join(fitting)} all serve {device_type} tensors",
+            f"adaptors {' and '.join(fitting)} all support {device_type} tensors",
             "name one as the backend, or in CCLKIT_ADAPTOR",
         )
     return fitting[0] if fitting else _BUILT_IN.get(device_type)

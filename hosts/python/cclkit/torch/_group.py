@@ -84,7 +84,7 @@ class Group:
         if engine := engine or engines.get("*"):
             return engine
         raise unsupported(
-            f"no adaptor of this group serves {device.type} tensors",
+            f"no adaptor of this group supports {device.type} tensors",
             f"install one for them, or name one in CCLKIT_ADAPTOR; a backend string with colons "
             f"must list {device.type}",
         )
@@ -105,7 +105,9 @@ class Group:
     ) -> Any:
         options, batch, engine = arguments[-1], self._thread.batch, self._engine_for(device)
         if getattr(options, "config", None) is not None:
-            raise unsupported("a call's config is for the NCCL backend alone", "leave it out")
+            raise unsupported(
+                "only the NCCL backend takes a config for each call", "do not pass it"
+            )
         self._mailboxes[engine].keep_order()
         if build is calls.all_reduce and any(tensor.is_sparse for tensor in arguments[0]):
             work = _sparse.all_reduce(engine, *arguments)
@@ -226,7 +228,7 @@ class Group:
 
     def end_coalescing(self) -> Any:
         if self._thread.batch is None:
-            raise invalid("a batch ended that had not begun")
+            raise invalid("a batch was ended, but none was started")
         batch, self._thread.batch = self._thread.batch, None
         return batch.start()
 

@@ -28,7 +28,7 @@ class HostWork(dist.Work):
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         if wait([self._outcome], timeout.total_seconds() if timeout else None).not_done:
-            raise Error(f"the wait timed out after {timeout}; the call goes on", "timeout")
+            raise Error(f"the wait timed out after {timeout}; the call is still running", "timeout")
         self._outcome.result()
         return True
 

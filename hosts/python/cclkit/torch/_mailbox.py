@@ -130,7 +130,7 @@ class Mailbox:
         if tag != 0 and self._engine.comm.is_strict:
             raise unsupported(
                 f"a message with tag {tag} passes through host memory, which strict mode refuses",
-                "leave the tag out, or give each kind of message a group of its own",
+                "pass no tag, or use a separate group for each kind of message",
             )
         if batch and tag == 0:
             return batch.call_on(self._engine, tensor.device)
@@ -150,7 +150,9 @@ class Mailbox:
         def until_received() -> Steps:
             while self._store.check([key]):
                 if self._has_left(peer):
-                    raise Error(f"rank {peer} has left, and did not take the message", "remote")
+                    raise Error(
+                        f"rank {peer} left the group without receiving the message", "remote"
+                    )
                 yield
             for name, *_ in reversed(chunks):
                 self._store.delete_key(name)
@@ -211,7 +213,7 @@ class Mailbox:
                 self._absent.add((source, tag))
             if all(map(self._has_left, sources)):
                 who = "every other rank" if peer is None else f"rank {peer}"
-                raise Error(f"{who} has left, and sent no such message", "remote")
+                raise Error(f"{who} left the group without sending the message", "remote")
             yield
         raise Error("the group was destroyed first", "cancelled")
 

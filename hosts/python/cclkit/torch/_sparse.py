@@ -19,7 +19,9 @@ def all_reduce(engine: Engine, tensors: Sequence[Tensor], options: Any) -> HostW
     """It holds back the caller, since the peers' counts decide the sizes of the later steps."""
     tensor = calls.only(tensors)
     if (op := _types.name_of(options.reduceOp)) != "SUM":
-        raise unsupported(f"there is no {op} of sparse tensors", "use SUM, or to_dense() first")
+        raise unsupported(
+            f"{op} is not supported for sparse tensors", "use SUM, or to_dense() first"
+        )
     own = tensor.detach().coalesce()
     kind = (tuple(own.shape), own.sparse_dim(), own.element_size())
     sizes = _gathered(engine, torch.tensor([[own._nnz(), hash(kind)]], device=own.device), None)

@@ -72,7 +72,7 @@ def as_arithmetic(dtype: torch.dtype, reduce_op: Any) -> tuple[torch.dtype, str]
     if wide in DTYPE_CODES and name in _OPS:
         return wide, _OPS[name]
     raise unsupported(
-        f"there is no {name} of {dtype}",
+        f"{name} is not supported for {dtype}",
         "floats and integers have SUM, PRODUCT, MIN, MAX, AVG and PREMUL_SUM, "
         "and integers also BAND, BOR and BXOR",
     )
@@ -88,7 +88,7 @@ def factor_of(reduce_op: Any) -> float:
 def bits_of(value: float, dtype: torch.dtype) -> int:
     if not dtype.is_floating_point:
         if not float(value).is_integer():
-            raise unsupported(f"{dtype} cannot be scaled by {value}", "give a whole factor")
+            raise unsupported(f"{dtype} cannot be scaled by {value}", "use an integer factor")
         return int(value) % (1 << 8 * int(dtype.itemsize))
     element = torch.tensor([value], dtype=torch.float64, device="cpu").to(dtype)
     return int.from_bytes(bytes(element.view(torch.uint8).tolist()), "little")

@@ -42,7 +42,7 @@ class Work(dist.Work):
         if (stream := None if waits_on_host else call.engine.current_stream()) is not None:
             pending.hold(stream)
         elif not pending.wait(timeout.total_seconds() if timeout else None):
-            raise Error(f"the wait timed out after {timeout}; the call goes on", "timeout")
+            raise Error(f"the wait timed out after {timeout}; the call is still running", "timeout")
         return True
 
     def has_finished_within(self, seconds: float) -> bool:
