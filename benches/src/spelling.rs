@@ -28,7 +28,7 @@ fn choose<T: Copy>(noun: &str, text: &str, known: &[T], name: fn(T) -> &'static 
     })
 }
 
-/// `all`, or items parted by commas.
+/// `all`, or comma-separated items.
 fn list<T: PartialEq>(text: &str, all: Vec<T>, item: impl Fn(&str) -> Result<T>) -> Result<Vec<T>> {
     if plain(text) == "all" {
         return Ok(all);

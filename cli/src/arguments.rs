@@ -14,11 +14,11 @@ use clap::builder::{PossibleValue, StringValueParser, TypedValueParser};
 #[derive(clap::Args)]
 pub(crate) struct AdaptorArgs {
     /// An adaptor's name, torch:BACKEND, a profile's path, or a plugin's path (PATH#NAME where it
-    /// holds several) [default: $CCLKIT_ADAPTOR, else shm]
+    /// contains several) [default: $CCLKIT_ADAPTOR, else shm]
     #[arg(long, value_name = "A", value_hint = clap::ValueHint::FilePath)]
     pub(crate) adaptor: Option<String>,
 
-    /// An option for the adaptor; may be repeated, and wins over $CCLKIT_OPTIONS
+    /// An option for the adaptor; may be repeated, and overrides $CCLKIT_OPTIONS
     #[arg(long = "option", value_name = "KEY=VALUE")]
     options: Vec<String>,
 }
@@ -43,7 +43,7 @@ impl AdaptorArgs {
 /// Which cases `conform` and `record` run, and how.
 #[derive(clap::Args)]
 pub(crate) struct SuiteArgs {
-    /// quick for each edit, standard for each commit, full for each release
+    /// How many cases to run: quick for each edit, standard for each commit, full for each release
     #[arg(long, default_value_t, hide_possible_values = true)]
     #[arg(value_parser = Offer("quick standard full").try_map(|text| text.parse::<Level>()))]
     level: Level,
@@ -53,15 +53,15 @@ pub(crate) struct SuiteArgs {
     #[arg(long, value_name = "1,2,3", num_args = 1.., value_parser = world_sizes)]
     ranks: Vec<Vec<usize>>,
 
-    /// The devices that the ranks take in turn, by their numbers [default: all]
+    /// The numbers of the devices to use; ranks are assigned to them in turn [default: all]
     #[arg(long, value_name = "2,3", num_args = 1.., value_parser = device_numbers)]
     devices: Vec<Vec<usize>>,
 
-    /// The seed of every input [default: that of a recorded reference, else 0]
+    /// The random seed for all inputs [default: that of a recorded reference, else 0]
     #[arg(long, value_name = "N", value_parser = whole::<u64>)]
     seed: Option<u64>,
 
-    /// How long no rank may move before a case has hung [default: $CCLKIT_TIMEOUT, else 30]
+    /// A case has hung if no rank makes progress for this long [default: $CCLKIT_TIMEOUT, else 30]
     #[arg(long, value_name = "SECONDS", value_parser = cclkit::parse_timeout)]
     timeout: Option<Duration>,
 }
@@ -83,7 +83,7 @@ impl SuiteArgs {
 /// Where a command also writes what it found.
 #[derive(clap::Args)]
 pub(crate) struct JsonArgs {
-    /// Write the same as JSON
+    /// Also write the output to this file as JSON
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
 }
@@ -104,7 +104,7 @@ pub(crate) fn whole<T: FromStr>(text: &str) -> Result<T, &'static str> {
         .map_err(|_| if is_whole { "it is too large" } else { "give a whole number, as in 4" })
 }
 
-/// Reads a list that is parted by commas or spaces.
+/// Reads a list that is separated by commas or spaces.
 fn numbers(text: &str) -> Option<Vec<usize>> {
     let numbers: Option<Vec<_>> =
         text.replace(',', " ").split_whitespace().map(|number| number.parse().ok()).collect();

@@ -26,7 +26,7 @@ Examples:
   cclkit bench all_reduce -b 8 -e 128M -f 2
   cclkit bench all_gather --adaptor acme --ranks 8 -d half --json today.json --baseline yesterday.json")]
 pub(crate) struct Args {
-    /// What to time
+    /// The collective to time
     #[arg(value_parser = Offer(&COLLECTIVES))]
     collective: String,
 
@@ -37,44 +37,44 @@ pub(crate) struct Args {
     #[arg(short = 'g', long, alias = "ngpus", value_name = "N", value_parser = whole::<usize>)]
     ranks: Option<usize>,
 
-    /// Buffers from the adaptor's alloc, or ordinary ones
+    /// Where the buffers are: in device memory from the adaptor's alloc, or in host memory
     #[arg(long, value_name = "device|host", default_value = "device")]
     #[arg(value_parser = Offer("device host"), hide_possible_values = true)]
     memory: String,
 
-    /// The first size: 8, 64k, 1M, 1MiB [default: 32M, or MAX if that is less]
+    /// The smallest size in bytes, such as 8, 64k, 1M, 1MiB [default: 32M, or MAX if that is less]
     #[arg(short = 'b', long, value_name = "MIN")]
     minbytes: Option<String>,
 
-    /// The last size [default: 32M, or MIN if that is more]
+    /// The largest size in bytes [default: 32M, or MIN if that is more]
     #[arg(short = 'e', long, value_name = "MAX")]
     maxbytes: Option<String>,
 
-    /// Add this from one size to the next
+    /// Increase the size by this many bytes at each step
     #[arg(short = 'i', long, value_name = "SIZE", default_value = "1M")]
     stepbytes: String,
 
-    /// Multiply by this instead
+    /// Multiply the size by this factor at each step instead
     #[arg(short = 'f', long, value_name = "FACTOR", value_parser = factor)]
     stepfactor: Option<f64>,
 
-    /// float, half, bfloat16, int32, f32, ...; a list with commas; or all
+    /// The data type (float, half, bfloat16, int32, f32, ...), a comma-separated list, or all
     #[arg(short = 'd', long, value_name = "DTYPE", default_value = "float")]
     datatype: String,
 
-    /// sum, prod, max, min, avg or mulsum; a list; or all
+    /// The op (sum, prod, max, min, avg or mulsum), a comma-separated list, or all
     #[arg(short = 'o', long, value_name = "OP", default_value = "sum")]
     op: String,
 
-    /// A rank, a list, or all
+    /// The root rank, a comma-separated list, or all
     #[arg(short = 'r', long, value_name = "ROOT", default_value = "0")]
     root: String,
 
-    /// Timed calls in a round
+    /// The number of timed calls in each round
     #[arg(short = 'n', long, value_name = "N", default_value_t = 20, value_parser = whole::<u32>)]
     iters: u32,
 
-    /// Untimed calls before each round
+    /// The number of warmup calls before each round
     #[arg(
         short = 'w',
         long = "warmup_iters",
@@ -85,19 +85,20 @@ pub(crate) struct Args {
     )]
     warmup_iters: u32,
 
-    /// Rounds per size; the median is shown, and their spread is the noise
+    /// The number of rounds for each size; their median is shown, and their spread is the noise
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = whole::<u32>)]
     rounds: u32,
 
-    /// 0 leaves the results unchecked
+    /// 1 checks the results, and 0 does not
     #[arg(short = 'c', long, value_name = "0|1", default_value_t = 1, value_parser = whole::<u32>)]
     check: u32,
 
-    /// 1 follows each call with a sync and a barrier
+    /// 1 runs a stream sync and a barrier after each call
     #[arg(short = 'z', long, value_name = "0|1", default_value = "0", value_parser = switch, action = clap::ArgAction::Set)]
     blocking: bool,
 
-    /// Which time is shown: 0 rank 0's, 1 the ranks' mean, 2 the least, 3 the most
+    /// Which time is shown: 0 for rank 0, or over all ranks 1 the average, 2 the minimum, 3 the
+    /// maximum
     #[arg(short = 'a', long, value_name = "0|1|2|3", default_value = "1")]
     average: String,
 
@@ -109,15 +110,15 @@ pub(crate) struct Args {
     #[arg(short = 'J', long, alias = "output_file", value_name = "FILE", value_hint = FilePath)]
     json: Option<PathBuf>,
 
-    /// Write a page that plots time and bandwidth by size
+    /// Write an HTML page that plots time and bandwidth by size
     #[arg(long, value_name = "FILE", value_hint = FilePath)]
     html: Option<PathBuf>,
 
-    /// Fail if slower than this earlier JSON, by more than the margin and the noise
+    /// Fail if slower than the results in this JSON file, by more than the margin and the noise
     #[arg(long, value_name = "FILE", value_hint = FilePath)]
     baseline: Option<PathBuf>,
 
-    /// How much slower than the baseline is no regression
+    /// The slowdown against the baseline that is still accepted
     #[arg(long, value_name = "PERCENT", default_value = "10", requires = "baseline")]
     margin: String,
 }
@@ -276,7 +277,8 @@ impl Outputs {
 fn compare(baseline: &Baseline, report: &Report, margin: f64) -> Result<bool> {
     let (compared, slower) = baseline.compare(report, margin);
     output::print(format_args!(
-        "# Baseline             : {} of {compared} timings are slower by over {margin}% and the noise",
+        "# Baseline             : {} of {compared} timings are slower by \
+         more than {margin}% and the noise",
         slower.len()
     ))?;
     slower.iter().try_for_each(|regression| output::print(format_args!("#   {regression}")))?;

@@ -21,7 +21,7 @@ pub(crate) struct Args {
     #[arg(value_name = "BASELINE.json")]
     baseline: PathBuf,
 
-    /// The reports to judge, each against the baseline
+    /// The reports to compare with the baseline
     #[arg(value_name = "REPORT.json", required = true)]
     reports: Vec<PathBuf>,
 

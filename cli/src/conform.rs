@@ -37,11 +37,11 @@ pub(crate) struct Args {
     #[arg(long, value_name = "GLOB")]
     filter: Vec<String>,
 
-    /// Leave out the cases that match; may be repeated
+    /// Skip the cases that match a glob, an id or a rule; may be repeated
     #[arg(long, value_name = "GLOB")]
     skip: Vec<String>,
 
-    /// Run this case first, for a failure that needs it; may be repeated, and keeps its order
+    /// Run this case first, if a failure appears only after it; repeat it to run several in order
     #[arg(long, value_name = "ID")]
     after: Vec<String>,
 
@@ -49,7 +49,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "REPORT.json", conflicts_with_all = ["filter", "skip", "after", "ranks"])]
     rerun_failed: Option<PathBuf>,
 
-    /// Run one rank under this command, which keeps the terminal: 'gdb --args', 'valgrind'
+    /// Run one rank under a command that can use the terminal, such as 'gdb --args' or 'valgrind'
     #[arg(long, value_name = "COMMAND")]
     wrap: Option<String>,
 
@@ -57,7 +57,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N", requires = "wrap", value_parser = whole::<usize>)]
     wrap_rank: Option<usize>,
 
-    /// Run each case up to N times, until it fails: for a race
+    /// Run each case up to N times, until it fails, to find a race condition
     #[arg(long, value_name = "N", value_parser = times)]
     repeat: Option<NonZeroUsize>,
 

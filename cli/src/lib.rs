@@ -31,7 +31,9 @@ use cclkit_torch_backend as _;
 /// Collective communication on new accelerators: start an adaptor, check it, and run on it.
 #[derive(Parser)]
 #[command(name = "cclkit", version)]
-#[command(after_help = "Exit status: 0 fine, 1 a check failed, 2 could not run.")]
+#[command(
+    after_help = "Exit status: 0 on success, 1 if a check failed, 2 if the command could not run."
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,

@@ -9,7 +9,7 @@ use cclkit_templates::{Name, Project, Sdk, Template};
 use crate::arguments::Offer;
 use crate::output;
 
-/// Start an adaptor: write a profile of your library, or a project that passes the suite as it is
+/// Start an adaptor: write a profile of your library, or a project that already passes the suite
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -36,7 +36,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
     header: Vec<PathBuf>,
 
-    /// The project's own folder; no file in it is overwritten [default: NAME]
+    /// The folder of the new project; no file in it is overwritten [default: NAME]
     #[arg(long, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
     out: Option<PathBuf>,
 
@@ -62,9 +62,7 @@ impl Args {
             return Err(Error::invalid_argument("a profile is written from a library")
                 .with_help("add --library FILE, and --header FILE for each of its headers"));
         } else if self.sdk.is_some() {
-            return Err(
-                Error::invalid_argument("a profile needs no SDK").with_help("take --sdk out")
-            );
+            return Err(Error::invalid_argument("a profile needs no SDK").with_help("remove --sdk"));
         }
         let draft = cclkit_profile_draft::draft(&name.adaptor(), &self.library, &self.header)?;
         let file = format!("cclkit_{}.toml", name.adaptor());

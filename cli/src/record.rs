@@ -15,7 +15,7 @@ use crate::{launched, output, progress};
 /// Save an adaptor's results, for `conform --reference` on a machine without its device
 #[derive(clap::Args)]
 #[command(after_help = "\
-A recording serves the lower levels too.
+A recording also works as a reference for the lower levels.
 
 Examples:
   cclkit record --adaptor nccl --out nccl.recording
@@ -54,7 +54,7 @@ impl Args {
 
         let path = self.out.display();
         let outcome = if report.interrupted || report.summary.passed == 0 {
-            Ok(format!("Nothing was saved, and {path} is as it was."))
+            Ok(format!("Nothing was saved, and {path} is unchanged."))
         } else {
             let marked = if report.passed() { "" } else { ", with its failures marked" };
             file.replace(&recording.to_bytes()?).map(|()| format!("Saved {path}{marked}."))

@@ -13,7 +13,7 @@ use crate::output;
 #[derive(clap::Args)]
 #[command(after_help = "\
 The first rank that fails ends the job, with its exit status. With --min-ranks, the other ranks
-live on, so that they can shrink their communicator.
+keep running, so that they can shrink their communicator.
 
 Examples:
   cclkit run --ranks 4 -- ./train --steps 100
@@ -24,7 +24,7 @@ pub(crate) struct Args {
     #[arg(long, short = 'n', value_name = "N", value_parser = whole::<usize>)]
     ranks: usize,
 
-    /// Let the job go on after ranks fail, while at least this many have not [default: all]
+    /// Keep the job running after ranks fail, while at least this many remain [default: all]
     #[arg(long, value_name = "N", value_parser = whole::<usize>)]
     min_ranks: Option<usize>,
 

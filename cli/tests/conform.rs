@@ -159,7 +159,7 @@ fn bad_input_is_refused_with_its_cause() {
         (&["--adaptor", "./libcclkit_gone.so"], &["libcclkit_gone.so"]),
         (&["--filter", "allreduce*"], &["allreduce*", "matches no case"]),
         (&["--filter", "gather", "--filter", "R99"], &["R99", "matches no case"]),
-        (&["--filter", "[a"], &["[a", "no glob"]),
+        (&["--filter", "[a"], &["[a", "not a valid glob"]),
         (&["--skip", "*"], &["leaves no case"]),
         (&["--ranks", "0"], &["0 ranks", "1 to 64"]),
         (&["--ranks", "2,65"], &["65 ranks", "1 to 64"]),

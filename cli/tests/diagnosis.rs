@@ -66,7 +66,7 @@ fn a_case_is_repeated_until_it_fails() {
 fn a_wrong_first_call_is_shrunk_on_new_ranks() {
     let (found, printed) = finding(&mut conform(&Plugin::faulty(FAULTS), [sum_of(2500)]));
     assert_eq!(found["example"], "all_reduce/f32/sum/ranks=1/count=2000");
-    assert_mentions(&printed, &["a wrong first call"]);
+    assert_mentions(&printed, &["a bug in the first call"]);
 }
 
 #[test]
@@ -121,7 +121,7 @@ fn the_quick_level_splits_on_two_ranks_and_says_what_other_sizes_leave_out() {
         exits(0, cclkit(&["conform", "--level=quick", "--ranks", ranks]).args(skips))
     };
     assert_mentions(&quick("2"), &["\nsplit "]);
-    assert_mentions(&quick("3"), &["no case of these families", "lifecycle"]);
+    assert_mentions(&quick("3"), &["no case in these families", "lifecycle"]);
 }
 
 #[test]

@@ -86,7 +86,7 @@ fn a_probe_that_hangs_is_given_up() {
     let plugin = Plugin::probing("int pause(void); for (;;) pause();");
     let mut command = cclkit(&["doctor"]);
     command.env("CCLKIT_ADAPTOR", plugin.file()).env("CCLKIT_TIMEOUT", "1");
-    assert_mentions(&exits(1, &mut command), &["probe", "no answer within 1s"]);
+    assert_mentions(&exits(1, &mut command), &["probe", "did not return within 1s"]);
 }
 
 #[test]

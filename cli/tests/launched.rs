@@ -80,7 +80,9 @@ const FAULTS: &str = r#"
 fn each_world_size_up_to_the_jobs_runs_and_the_rest_are_named() {
     let arguments = "conform --level quick --filter all_gather/f32 --filter lifecycle \
                      --filter fault/killed-peer --filter order/barrier --reference sim";
-    for (launcher, killed) in [(SRUN, "passed"), (MPIRUN, "skipped it ends its ranks")] {
+    for (launcher, killed) in
+        [(SRUN, "passed"), (MPIRUN, "skipped the case ends its rank processes")]
+    {
         let (printed, report) = run(launcher, 3, 0, arguments);
         assert_mentions(&printed, &["in a job of size 3 on one host", "these world sizes: 4."]);
         for part in ["all_gather/f32/ranks=1", "all_gather/f32/ranks=3", "barrier", "reopen"] {

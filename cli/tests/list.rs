@@ -65,7 +65,10 @@ fn a_plugin_that_hangs_while_it_loads_hides_no_other() {
     let plugin = Plugin::constructing("extern int pause(void); for (;;) pause();");
     let mut command = cclkit(&["list"]);
     command.env("CCLKIT_PLUGIN_PATH", plugin.folder()).env("CCLKIT_TIMEOUT", "1");
-    assert_mentions(&exits(0, &mut command), &["acme: cannot load", "no answer within 1s", "sim"]);
+    assert_mentions(
+        &exits(0, &mut command),
+        &["acme: cannot load", "did not return within 1s", "sim"],
+    );
 }
 
 #[test]

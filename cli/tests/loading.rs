@@ -68,7 +68,7 @@ fn a_plugin_that_is_cut_short_is_refused() {
     let whole = fs::read(plugin.file()).unwrap();
     for kept in [100, whole.len() / 2, whole.len() - 1] {
         fs::write(plugin.file(), &whole[..kept]).unwrap();
-        refused(plugin.file(), &["cut short"]);
+        refused(plugin.file(), &["truncated"]);
     }
 }
 

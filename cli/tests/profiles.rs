@@ -122,12 +122,12 @@ fn doctor_names_the_line_of_a_wrong_number_and_the_one_that_fits() {
     let profile = Profile::of("accl", &edits);
     let (_, found) = reports(1, &mut profile.run(&["doctor"]));
     let expected = [
-        ("i32 = 4", "the library takes 4 for u32", "i32 = 9"),
-        ("u32 = 9", "the library takes 9 for i32", "u32 = 4"),
+        ("i32 = 4", "the library treats 4 as u32", "i32 = 9"),
+        ("u32 = 9", "the library treats 9 as i32", "u32 = 4"),
         ("f32 = 7", "all_reduce fails with it: it crashed", "f32 = 0"),
-        ("max = 0", "the library takes 0 for min", "max = 2"),
+        ("max = 0", "the library treats 0 as min", "max = 2"),
         ("avg = 4", "all_reduce fails with it: acclAllReduce: ", "avg = false"),
-        ("min = 2", "the library takes 2 for max", "min = 0"),
+        ("min = 2", "the library treats 2 as max", "min = 0"),
     ];
     for (index, (line, seen, fix)) in expected.into_iter().enumerate() {
         let message = format!("{}: {line}, but {seen}", profile.place(line));
@@ -193,7 +193,7 @@ fn a_file_that_will_not_do_is_refused_with_what_to_do() {
     let (short, text) = (file("short.so", &bytes[..5000]), file("text.h", b"int other(void);"));
     for (library, headers, words) in [
         (&foreign, &[][..], "is built for riscv64"),
-        (&short, &[], "cut short"),
+        (&short, &[], "truncated"),
         (&text, &[], "is not a shared library"),
         (&library("art"), &[], "no function like ncclAllReduce"),
         (&accl, &[&*text], "do not declare acclAllReduce"),

@@ -54,11 +54,11 @@ fn a_right_reference_passes_sim_and_fails_one_wrong_element() {
             case["rounding_error"].as_f64() > Some(0.0) && case["reference_rounding_error"].is_f64()
         };
         assert!(results.iter().any(has_both));
-        assert_mentions(&printed, &["cases compared with shm", "Largest error"]);
+        assert_mentions(&printed, &["cases compared with shm", "Largest rounding error"]);
 
         let (_, report) = compare(1, &defects(), reference);
         let message = cases(&report, "status", "failed")[0]["message"].as_str().unwrap();
-        assert_mentions(message, &["the oracle sides with shm"]);
+        assert_mentions(message, &["the oracle agrees with shm"]);
         assert_eq!(report["reference"]["wrong"], Value::Array(Vec::new()));
     }
 }
@@ -109,7 +109,7 @@ fn a_reference_that_cannot_serve_is_refused_with_the_cause() {
         bytes
     };
     for (bytes, cause) in [
-        (whole[..whole.len() / 2].to_vec(), "cut short"),
+        (whole[..whole.len() / 2].to_vec(), "truncated"),
         (changed(whole.len() / 2, |byte| byte ^ 1), "altered"),
         (changed("cclkit recording ".len(), |_| b'2'), "newer format 2"),
     ] {

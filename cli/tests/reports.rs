@@ -99,7 +99,7 @@ fn compare_names_each_change_and_fails_on_a_regression() {
         ("failed", "passed", 0, "Fixed: 1"),
         ("skipped", "passed", 0, "No longer skipped: 1"),
         ("emulated", "passed", 0, "No longer emulated: 1"),
-        ("failed", "failed", 0, "no pass before: 1"),
+        ("failed", "failed", 0, "did not pass in the baseline: 1"),
         ("passed passed", "passed", 0, "Only in the baseline: 1"),
     ] {
         let printed = exits(status, &mut compare(folder.path(), &[stored(before), stored(after)]));
@@ -180,7 +180,7 @@ fn one_rank_runs_under_a_wrapper_that_has_the_terminal_and_is_awaited() {
         (["--wrap=no-such-debugger", "--wrap-rank=0"], "\"no-such-debugger\" cannot be run"),
         (["--wrap=true", "--wrap-rank=1"], "before it ran the rank"),
         (["--wrap=env", "--wrap-rank=2"], "no selected case has a rank 2"),
-        (["--wrap=gdb '", "--wrap-rank=0"], "open quote"),
+        (["--wrap=gdb '", "--wrap-rank=0"], "unclosed quote"),
     ] {
         assert_mentions(&exits(2, cclkit(&ONE_CASE).args(arguments)), &[mention]);
     }

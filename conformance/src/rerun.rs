@@ -18,8 +18,10 @@ pub(crate) fn failed_cases(report: &StoredReport) -> Result<Vec<Case>> {
     }
     let read = |id: &str| {
         Case::parse(id).ok_or_else(|| {
-            Error::invalid_argument(format!("{file} lists {id:?}, which is no case of this cclkit"))
-                .with_help("use the cclkit that wrote it, or run the whole level")
+            Error::invalid_argument(format!(
+                "{file} lists {id:?}, which is not a case in this version of cclkit"
+            ))
+            .with_help("use the cclkit that wrote it, or run the whole level")
         })
     };
     ids.into_iter().map(read).collect()

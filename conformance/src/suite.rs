@@ -171,12 +171,14 @@ impl Suite {
                 Err(Halt::Error(error)) if run.report.cases.is_empty() => return Err(error),
                 Err(halt) => {
                     run.report.notes.extend(match halt {
-                        Halt::Error(error) => Some(format!("The run could not go on: {error}")),
-                        Halt::Lost(cause) => Some(format!("The run could not go on: {cause}.")),
+                        Halt::Error(error) => Some(format!("The run could not continue: {error}")),
+                        Halt::Lost(cause) => Some(format!("The run could not continue: {cause}.")),
                         // A launcher also sends its signal when a rank has aborted the job.
-                        Halt::Interrupted => {
-                            self.settings.job.as_ref().map(|_| format!("A signal came in {case}."))
-                        }
+                        Halt::Interrupted => self
+                            .settings
+                            .job
+                            .as_ref()
+                            .map(|_| format!("A signal arrived during {case}.")),
                     });
                     run.report.interrupted = true;
                     break;
@@ -275,7 +277,7 @@ impl Settings {
         };
         let lost = Vec::from_iter(&families(self.level.world_sizes()) - &families(&self.ranks));
         let text = format!(
-            "On these world sizes, the level has no case of these families: {}.",
+            "At these world sizes, the level has no case in these families: {}.",
             lost.join(", ")
         );
         (!lost.is_empty()).then_some(text)
@@ -303,7 +305,10 @@ impl Settings {
             }
             if self.devices[..place].contains(index) {
                 return Err(Error::invalid_argument(format!("device {index} is named twice"))
-                    .with_help("name each once: more ranks than devices take them in turn"));
+                    .with_help(
+                        "list each device once; if there are more ranks than \
+                         devices, ranks share them in turn",
+                    ));
             }
         }
         Ok(())

@@ -87,7 +87,9 @@ impl Comm {
             process: mpi.rank,
             processes: mpi.size,
             max_bytes: max_bytes(init.options)? as u32,
-            tag: getrandom::u32().map_err(|cause| Error::system("drawing a tag", cause))? % TAGS,
+            tag: getrandom::u32()
+                .map_err(|cause| Error::system("generating a random tag", cause))?
+                % TAGS,
             standing: claim.0,
         };
         // MPI's own wait below cannot be ended, so all ranks meet here first.

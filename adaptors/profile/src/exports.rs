@@ -41,7 +41,7 @@ impl Exports {
             Ok(FileKind::Elf32) => return Err(foreign("a 32-bit CPU")),
             _ => return Err(not_shared()),
         }
-        let damaged = |_| unfit("is cut short or damaged", "copy or install it again");
+        let damaged = |_| unfit("is truncated or damaged", "copy or install it again");
         let file = ElfFile64::<Endianness, _>::parse(&data).map_err(damaged)?;
         let cpu = format!("{:?}", file.architecture()).to_lowercase();
         if !ours.starts_with(&cpu) {

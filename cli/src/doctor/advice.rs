@@ -40,14 +40,22 @@ pub(crate) fn advise(can: &Capabilities) -> Vec<Advice> {
         (
             can.has_call(Call::ReduceScatter) || TRAINED_IN.into_iter().any(sums_locally),
             "reduce_scatter, or else reduce_local",
-            "sharded training pays for a whole all_reduce",
+            "each reduce_scatter, as in FSDP, costs a full all_reduce",
         ),
-        (can.has_call(Call::AllGather), "all_gather", "sharded weights come by sends and receives"),
-        (can.has_call(Call::AllToAllV), "all_to_all_v", "experts' tokens go by sends and receives"),
+        (
+            can.has_call(Call::AllGather),
+            "all_gather",
+            "all_gather, as in FSDP, is built from sends and receives",
+        ),
+        (
+            can.has_call(Call::AllToAllV),
+            "all_to_all_v",
+            "all_to_all_v, as in MoE models, is built from sends and receives",
+        ),
         (
             on_host || can.has(Feature::Events),
             "record_event",
-            "the host waits for one stream to order another after it",
+            "the CPU must synchronize a stream before another stream can wait for it",
         ),
         (
             on_host || can.has(Feature::AdoptStream),

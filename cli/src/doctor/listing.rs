@@ -68,7 +68,7 @@ fn check_same(adaptor: &Adaptor, chosen: &Adaptor) -> Result<()> {
     if adaptor.path() == chosen.path() {
         return Ok(());
     }
-    Err(Error::unavailable(format!("its name chooses {chosen:?}"))
+    Err(Error::unavailable(format!("its name selects another adaptor, {chosen:?}"))
         .with_help(format!("choose this one by its path: {}", adaptor.choice())))
 }
 

@@ -54,9 +54,9 @@ impl Smoke {
         let skipped =
             reason.or(report.notes.last().filter(|_| !report.passed())).map(|reason| Problem {
                 message: format!("two ranks were not tried: {reason}"),
-                help:
-                    "use a machine with two devices; `cclkit conform --ranks 1` checks what one can"
-                        .into(),
+                help: "use a machine with two devices; with one device, \
+                     run `cclkit conform --ranks 1`"
+                    .into(),
             });
         let status = match (&failed, &skipped) {
             (Some(_), _) => Status::Failed,

@@ -32,7 +32,7 @@ impl Display for Diagnosis {
         if !self.undeclared_slots.is_empty() {
             sections.push(vec![
                 format!(
-                    "Filled but not declared, so never called: {}",
+                    "Implemented but not declared, so never called: {}",
                     listed(&self.undeclared_slots)
                 ),
                 "  help: declare each in `capabilities`, if this device has it".to_owned(),
@@ -42,7 +42,8 @@ impl Display for Diagnosis {
             let row = |advice: &super::advice::Advice| {
                 vec![format!("  {}", advice.add), advice.cost.to_owned()]
             };
-            let mut lines = vec!["Missing, the costliest first:".to_owned()];
+            let mut lines =
+                vec!["Missing methods, with the largest effect on speed first:".to_owned()];
             lines.extend(columns(&Vec::from_iter(self.advice.iter().map(row))));
             sections.push(lines);
         }

@@ -43,7 +43,7 @@ pub(crate) fn check_profile(adaptor: &Adaptor) -> Result<()> {
 /// An error if `probe` or `device_count` would end this process, or never return.
 pub(crate) fn survives(adaptor: &Adaptor) -> Result<()> {
     let (limit, started) = (cclkit::hang_timeout()?, Instant::now());
-    let failed = |cause| Error::system("trying the adaptor in a process of its own", cause);
+    let failed = |cause| Error::system("testing the adaptor in a separate process", cause);
     let mut command = cclkit_launcher::program::command("cclkit-trial");
     command.env(PROBE, adaptor.choice()).stdin(Stdio::null()).stdout(Stdio::null());
     let mut child = command.spawn().map_err(failed)?;
@@ -55,14 +55,15 @@ pub(crate) fn survives(adaptor: &Adaptor) -> Result<()> {
             None => {
                 // It is not waited for: one that is stuck inside a driver cannot be killed.
                 child.kill().map_err(failed)?;
-                let help = "raise CCLKIT_TIMEOUT if it is only slow; else the fault is";
-                break (format!("gave no answer within {limit:?}"), help);
+                let help = "raise CCLKIT_TIMEOUT if it is only slow; otherwise the fault is";
+                break (format!("did not return within {limit:?}"), help);
             }
         }
     };
     Err(Error::unavailable(format!("the adaptor's probe or device_count {fate}")).with_help(
         format!(
-            "{help} in the adaptor or its library, and a debugger that follows children shows where"
+            "{help} in the adaptor or its library; to find it, use a \
+             debugger that follows child processes"
         ),
     ))
 }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use crate::common::{Plugin, assert_mentions, exits};
-use crate::{MEND, beside, frozen_plugin, pin, root};
+use crate::{ADVICE, beside, frozen_plugin, pin, root};
 
 /// Each header's folder and name.
 const HEADERS: [(&str, &str); 3] = [
@@ -78,7 +78,7 @@ fn the_headers_keep_every_constant_type_function_and_field() {
     let (promised, kept) = (declarations(&frozen()), declarations(&current()));
     assert!(promised.contains(&(Some("cclkit_open".into()), "uint32_t index".into())));
     let lost = Vec::from_iter(promised.difference(&kept));
-    assert!(lost.is_empty(), "changed or gone: {lost:#?}\n{MEND}");
+    assert!(lost.is_empty(), "changed or gone: {lost:#?}\n{ADVICE}");
 }
 
 #[test]
@@ -93,12 +93,15 @@ fn fields_stay_where_they_are_and_a_struct_grows_only_past_its_old_size() {
     assert!(find("cclkit_adaptor", "recv").is_some());
 
     let moved = Vec::from_iter(promised.difference(&kept).filter(|row| row.1 != "*"));
-    assert!(moved.is_empty(), "moved, resized or gone: {moved:?}\n{MEND}");
+    assert!(moved.is_empty(), "moved, resized or gone: {moved:?}\n{ADVICE}");
     for &(holder, name, offset, _) in kept.difference(&promised).filter(|row| row.1 != "*") {
         let Some(&(.., old_size)) = find(holder, "*") else { continue };
-        assert!(find(holder, "size").is_some(), "{holder} has no size, so it cannot grow; {MEND}");
+        assert!(
+            find(holder, "size").is_some(),
+            "{holder} has no size, so it cannot grow; {ADVICE}"
+        );
         // In the padding at its end, a reader could not tell by `size` that the field is absent.
-        assert!(offset >= old_size, "{holder}.{name} lies within the old struct; {MEND}");
+        assert!(offset >= old_size, "{holder}.{name} lies within the old struct; {ADVICE}");
     }
 }
 

@@ -6,7 +6,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use crate::common::{assert_mentions, exits, read_json};
-use crate::{MEND, beside, frozen_plugin, pin};
+use crate::{ADVICE, beside, frozen_plugin, pin};
 
 pub(crate) const RECORDING: &str = "recording-1";
 pub(crate) const WAIVERS: &str = "waivers-1.toml";
@@ -67,8 +67,11 @@ fn every_report_keeps_its_format_number_its_keys_and_their_types() {
         assert_eq!((&promised["format"], &written["format"]), (&json!(1), &json!(1)), "{name}");
         let kept = shape(&written);
         for (path, kinds) in shape(&promised) {
-            let now = kept.get(&path).unwrap_or_else(|| panic!("{name} lost {path}; {MEND}"));
-            assert!(kinds.is_empty() || now.is_subset(&kinds), "{name}: {path} is {now:?}; {MEND}");
+            let now = kept.get(&path).unwrap_or_else(|| panic!("{name} lost {path}; {ADVICE}"));
+            assert!(
+                kinds.is_empty() || now.is_subset(&kinds),
+                "{name}: {path} is {now:?}; {ADVICE}"
+            );
         }
     }
 }
@@ -79,7 +82,7 @@ fn a_recording_is_still_read_and_its_cases_still_have_its_inputs() {
     let written = report(0, arguments);
     assert_eq!((&written["seed"], &written["reference"]["wrong"]), (&json!(3), &json!([])));
     let is_whole = !written["notes"].to_string().contains("record again");
-    assert!(is_whole && written["reference"]["compared"].as_u64() > Some(100), "{MEND}");
+    assert!(is_whole && written["reference"]["compared"].as_u64() > Some(100), "{ADVICE}");
 }
 
 #[test]

@@ -11,7 +11,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-const MEND: &str = "a release has promised this, so mend the change";
+const ADVICE: &str = "a release has promised this, so make the change compatible";
 
 fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()

@@ -23,8 +23,11 @@ impl Pattern {
             return Ok(Self::Rule(rule));
         }
         let glob = IdGlob::new(&text).map_err(|cause| {
-            Error::invalid_argument(format!("the pattern {typed:?} is no glob: {}", cause.kind()))
-                .with_help("`*` stands for any text, as in '*/bf16/*'")
+            Error::invalid_argument(format!(
+                "the pattern {typed:?} is not a valid glob: {}",
+                cause.kind()
+            ))
+            .with_help("`*` stands for any text, as in '*/bf16/*'")
         })?;
         Ok(Self::Glob(glob))
     }
@@ -91,7 +94,7 @@ pub(crate) fn select(
     cases.retain(|case| !unwanted.iter().any(|pattern| pattern.matches(case)));
     if cases.is_empty() {
         return Err(Error::invalid_argument(format!("skipping {skips:?} leaves no case to run"))
-            .with_help("narrow --skip, or widen --filter"));
+            .with_help("skip fewer cases with --skip, or select more with --filter"));
     }
     let mut used: Vec<_> = cases.iter().map(Case::ranks).collect();
     used.sort_unstable();

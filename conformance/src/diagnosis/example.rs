@@ -17,11 +17,13 @@ const CONFIRMATIONS: usize = 6;
 /// How often a call that passed when run again is tried, in search of a race.
 const TRIES_FOR_RACE: usize = 30;
 
-const RACE: &str = "a race: the case fails only some of the time";
-const FIRST_CALL: &str = "a wrong first call: the case passes when the same ranks run it again";
+const RACE: &str = "a race condition: the case fails only some of the time";
+const FIRST_CALL: &str =
+    "a bug in the first call: the case passes when the same ranks run it again";
 const STALE_STATE: &str = "state left by an earlier call: the case passes alone";
 const LONG_RUN: &str = "state that builds up over many calls: the case passes alone";
-const UNSTEADY: &str = "a race, or state left by earlier calls: the case passed when run again";
+const UNSTEADY: &str =
+    "a race condition, or state left by earlier calls: the case passed when run again";
 
 /// What new ranks must run for an example to fail.
 #[derive(PartialEq)]

@@ -26,12 +26,12 @@ pub(super) fn shared(cases: &[Case]) -> String {
         for (text, holds) in [
             ("in place", all(|case| case.in_place)),
             ("misaligned", all(|case| case.offset != Offset::Aligned)),
-            ("inputs that round", all(|case| case.values == Values::Rounding)),
+            ("inputs whose result needs rounding", all(|case| case.values == Values::Rounding)),
             ("NaN or infinity among the inputs", all(|case| case.values == Values::NotFinite)),
             ("sums that overflow", all(|case| case.values == Values::Overflow)),
             ("subnormal inputs", all(|case| case.values == Values::Subnormal)),
             (
-                "zeros or flag-like words among the inputs",
+                "inputs with zeros or bit patterns that look like flags",
                 all(|case| case.values == Values::Sentinels),
             ),
         ] {
@@ -43,7 +43,7 @@ pub(super) fn shared(cases: &[Case]) -> String {
     parts.push(few("ranks ", 3, ranks()).unwrap_or_else(|| range("ranks", ranks())));
     let scenarios = cases.len() - operations.len();
     if scenarios > 0 && !operations.is_empty() {
-        parts.push(format!("or such a call in one of {scenarios} scenarios"));
+        parts.push(format!("or the same kind of call in one of {scenarios} scenarios"));
     }
     parts.join(", ")
 }

@@ -209,7 +209,7 @@ impl Image {
         };
         match self.segments.iter().filter_map(seen_from).min() {
             Some((distance, side, name)) => format!("{distance} {side} the {name}"),
-            None => "beside an empty buffer".to_owned(),
+            None => "next to an empty buffer".to_owned(),
         }
     }
 }

@@ -75,10 +75,12 @@ impl Job {
             return Some(format!("cannot run {ranks} ranks: the job has only {}", self.ranks()));
         }
         match kind? {
-            Kind::StaleEnvironment => Some("the launcher's variables are this job's own".into()),
+            Kind::StaleEnvironment => {
+                Some("under a launcher, the case cannot replace the launcher's variables".into())
+            }
             Kind::SharedDevice => Some("under a launcher, each rank has its own device".into()),
             kind if kind.ends_ranks() && !self.restarts_ranks() => {
-                Some(format!("it ends its ranks, and {}", self.why_no_restart()))
+                Some(format!("the case ends its rank processes, and {}", self.why_no_restart()))
             }
             _ => None,
         }

@@ -31,8 +31,9 @@ impl Member {
     pub fn join(launch: &Launch, adaptors: &[&Adaptor]) -> Result<Self> {
         if launch.world_size > MAX_RANKS {
             let text = format!("the suite cannot run {} ranks", launch.world_size);
-            return Err(Error::invalid_argument(text)
-                .with_help(format!("start at most {MAX_RANKS}, on hosts that are typical")));
+            return Err(Error::invalid_argument(text).with_help(format!(
+                "start at most {MAX_RANKS} ranks, on a typical sample of the hosts"
+            )));
         }
         let timeout = Config::from_env()?.timeout;
         let mut proxy = RankProxy::new(launch, adaptors);

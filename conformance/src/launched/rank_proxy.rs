@@ -51,7 +51,8 @@ impl RankProxy {
             }
         };
         let output = child.output().quote(rank);
-        let text = format!("rank {rank} {exit_reason} while it looked for the others{output}");
+        let text =
+            format!("rank {rank} {exit_reason} while it connected to the other ranks{output}");
         Err(Error::new(ErrorKind::Remote, text))
     }
 

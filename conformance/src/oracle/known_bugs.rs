@@ -7,7 +7,7 @@ use super::float::{Format, power_of_two};
 use super::{Expect, Reduction, decode, mask};
 
 /// The shape of a bug that breaks the rule on precision, whatever the op.
-pub(crate) const NARROWER: &str = "reduced in a narrower type";
+pub(crate) const NARROWER: &str = "the reduction is computed in a type with less precision";
 
 /// One wrong element.
 pub(crate) struct Sample {
@@ -42,18 +42,27 @@ pub(crate) fn recognise(right: &Reduction, count: usize, samples: &[Sample]) -> 
             next.is_infinite() && next == expected(sample)
         };
         consider("subnormal numbers are flushed to zero", samples.iter().all(is_flushed));
-        consider("saturates, and does not overflow", samples.iter().all(is_largest));
+        consider(
+            "the result saturates at the largest finite value, instead of becoming infinite",
+            samples.iter().all(is_largest),
+        );
     }
     if op == Op::Avg {
         let divides_by = |divisor| explains(&|sample| divided(dtype, sum(sample), divisor));
         let floored = |sample: &Sample| dtype.integer(sum(sample)).div_euclid(ranks as i128);
-        consider("the sum, not divided", is_op(Op::Sum));
-        consider("divided twice", divides_by(ranks * ranks));
-        consider("divided by the count, not by the ranks", divides_by(count));
-        consider("rounded down, not toward zero", explains(&|s| integer(dtype, floored(s))));
+        consider("the sum is not divided by the number of ranks", is_op(Op::Sum));
+        consider("the sum is divided twice by the number of ranks", divides_by(ranks * ranks));
+        consider(
+            "the sum is divided by the element count, not by the number of ranks",
+            divides_by(count),
+        );
+        consider(
+            "the result is rounded down, not toward zero",
+            explains(&|s| integer(dtype, floored(s))),
+        );
     }
     if op == Op::PreMulSum {
-        consider("the sum, without the factors", is_op(Op::Sum));
+        consider("the inputs are summed without their factors", is_op(Op::Sum));
     }
     if let Some((other, shape)) = mistaken_for(dtype) {
         let as_other = |sample: &Sample| {
@@ -71,17 +80,17 @@ pub(crate) fn recognise(right: &Reduction, count: usize, samples: &[Sample]) -> 
             };
             right.of(&column)
         };
-        consider(&format!("rank {rank} is missing"), explains(&without));
+        consider(&format!("the input of rank {rank} is missing"), explains(&without));
     }
     for &other in [Op::Sum, Op::Prod, Op::Max, Op::Min].iter().filter(|&&other| other != op) {
-        consider(&format!("{other} in place of {op}"), is_op(other));
+        consider(&format!("{other} is computed instead of {op}"), is_op(other));
     }
     let onto_old = |sample: &Sample| {
         let fold = if matches!(op, Op::Avg | Op::PreMulSum) { Op::Sum } else { op };
         let column = [right.of(&sample.column).nominal(dtype), sample.before];
         Reduction::new(dtype, fold, vec![0; ranks + 1], false).of(&column)
     };
-    consider("combined with what the output held before", explains(&onto_old));
+    consider("the old contents of the output are included in the result", explains(&onto_old));
     if dtype.is_float() {
         let coarse = right.as_coarse_as(DType::BF16);
         let is_close = explains(&|sample| coarse.of(&sample.column));
@@ -91,7 +100,7 @@ pub(crate) fn recognise(right: &Reduction, count: usize, samples: &[Sample]) -> 
         let most = least + i128::from(mask(dtype));
         let clamps = |sum: i128, &bits: &u64| (sum + dtype.integer(bits)).clamp(least, most);
         let saturated = |sample: &Sample| integer(dtype, sample.column.iter().fold(0, clamps));
-        consider("saturates, and does not wrap", explains(&saturated));
+        consider("the result saturates, instead of wrapping around", explains(&saturated));
     }
     shapes.into_iter().find_map(|(shape, fits)| fits.then_some(shape))
 }
@@ -111,10 +120,10 @@ fn divided(dtype: DType, sum: u64, divisor: usize) -> Expect {
 /// The dtype of the same width that `dtype` is mistaken for.
 fn mistaken_for(dtype: DType) -> Option<(DType, &'static str)> {
     let (encoding, shape) = match dtype.encoding() {
-        Encoding::Unsigned => (Encoding::Signed, "compared as signed"),
-        Encoding::Signed => (Encoding::Unsigned, "treated as unsigned"),
-        _ if dtype == DType::BF16 => (DType::F16.encoding(), "bf16 taken for f16"),
-        _ if dtype == DType::F16 => (DType::BF16.encoding(), "f16 taken for bf16"),
+        Encoding::Unsigned => (Encoding::Signed, "unsigned values are compared as signed"),
+        Encoding::Signed => (Encoding::Unsigned, "signed values are treated as unsigned"),
+        _ if dtype == DType::BF16 => (DType::F16.encoding(), "bf16 is read as f16"),
+        _ if dtype == DType::F16 => (DType::BF16.encoding(), "f16 is read as bf16"),
         Encoding::Float { .. } => return None,
     };
     let fits = |other: &&DType| (other.size(), other.encoding()) == (dtype.size(), encoding);

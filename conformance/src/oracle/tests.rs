@@ -126,9 +126,18 @@ fn well_known_bugs_are_named() {
         u64::from(column.iter().map(|&bits| f32::from_bits(bits as u32)).sum::<f32>().to_bits())
     };
     let signed_max = |column: &[u64]| *column.iter().max_by_key(|&&bits| bits as i32).unwrap();
-    assert_eq!(named(DType::F32, Op::Avg, &f32_sum).unwrap(), "the sum, not divided");
-    assert_eq!(named(DType::F32, Op::Sum, &|c| f32_sum(&c[..2])).unwrap(), "rank 2 is missing");
+    assert_eq!(
+        named(DType::F32, Op::Avg, &f32_sum).unwrap(),
+        "the sum is not divided by the number of ranks"
+    );
+    assert_eq!(
+        named(DType::F32, Op::Sum, &|c| f32_sum(&c[..2])).unwrap(),
+        "the input of rank 2 is missing"
+    );
     assert_eq!(named(DType::F32, Op::Sum, &|c| f32_sum(c) & !0xfff).unwrap(), NARROWER);
-    assert_eq!(named(DType::U32, Op::Max, &signed_max).unwrap(), "compared as signed");
+    assert_eq!(
+        named(DType::U32, Op::Max, &signed_max).unwrap(),
+        "unsigned values are compared as signed"
+    );
     assert_eq!(named(DType::U32, Op::Sum, &|c| c[0] ^ c[1] ^ 77), None);
 }

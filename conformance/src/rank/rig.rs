@@ -210,7 +210,7 @@ impl Rig {
             if !is_large && error.kind() != ErrorKind::OutOfMemory {
                 self.link.give_up(&error);
             }
-            let reason = format!("the device's memory cannot hold it: {error}");
+            let reason = format!("the case does not fit in the device's memory: {error}");
             self.link.retire(Verdict::Skipped(reason), State::Stopped)
         })
     }

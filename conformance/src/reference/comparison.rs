@@ -50,15 +50,15 @@ impl<'a> Comparison<'a> {
         let differs = both
             .is_some_and(|(ours, theirs)| ours.error.is_none() && ours.outputs != theirs.outputs);
         // The oracle has just accepted our output, whatever it said when the recording was made.
-        let unnoticed =
-            (passed && differs).then(|| "its output is not the one right output".to_owned());
+        let unnoticed = (passed && differs)
+            .then(|| "its output differs from the only correct output".to_owned());
         let failure = entry.failure.clone().or(unnoticed);
         if !passed {
             let name = &self.found.name;
             case.message += &match (&failure, differs) {
                 (Some(_), _) => format!("\nthe reference, {name}, fails this case too"),
                 (None, true) => {
-                    format!("\nthe output differs from {name}'s, and the oracle sides with {name}")
+                    format!("\nthe output differs from {name}'s, and the oracle agrees with {name}")
                 }
                 (None, false) => format!("\nthe reference, {name}, passes this case"),
             };

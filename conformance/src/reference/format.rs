@@ -63,7 +63,7 @@ pub(super) fn seal(body: &[u8]) -> Vec<u8> {
 
 pub(super) fn decode(file: &[u8]) -> Result<Body> {
     let cut_short = || {
-        Error::invalid_argument(format!("the recording is cut short, at {} bytes", file.len()))
+        Error::invalid_argument(format!("the recording is truncated, at {} bytes", file.len()))
             .with_help(AGAIN)
     };
     let altered = |how| {

@@ -68,7 +68,7 @@ impl Reference {
         match (self, asked) {
             (Self::Recorded(recording), Some(asked)) if asked != recording.seed() => {
                 let text = format!(
-                    "the recording has seed {}, so no case of seed {asked} is in it",
+                    "the recording has seed {}, so it has no case with seed {asked}",
                     recording.seed()
                 );
                 Err(Error::invalid_argument(text)

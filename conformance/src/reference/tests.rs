@@ -67,7 +67,7 @@ fn a_reference_that_differs_from_a_right_output_is_blamed() {
 #[test]
 fn a_wrong_adaptor_fails_whatever_the_reference_gave() {
     for (theirs, says, blamed) in [
-        ((Status::Passed, Some(EXACT)), "the oracle sides with acme", 0),
+        ((Status::Passed, Some(EXACT)), "the oracle agrees with acme", 0),
         ((Status::Failed, Some(OTHER)), "fails this case too", 1),
     ] {
         let report = compare((Status::Failed, OTHER), theirs);
@@ -130,7 +130,7 @@ fn refusal(file: &[u8]) -> String {
 fn a_recording_cut_anywhere_says_so() {
     let file = sample().to_bytes().unwrap();
     for length in 0..file.len() {
-        assert!(refusal(&file[..length]).contains("cut short"), "{length}");
+        assert!(refusal(&file[..length]).contains("truncated"), "{length}");
     }
 }
 
@@ -204,6 +204,6 @@ proptest! {
     #[test]
     fn any_bytes_after_the_first_line_are_refused(rest: Vec<u8>) {
         let refusal = refusal(&[b"cclkit recording 1\n", &rest[..]].concat());
-        prop_assert!(refusal.contains("cut short") || refusal.contains("altered"), "{refusal}");
+        prop_assert!(refusal.contains("truncated") || refusal.contains("altered"), "{refusal}");
     }
 }

@@ -25,7 +25,7 @@ pub(super) fn render(report: &Report) -> String {
         footer {
             "Made by cclkit " (line(&report.cclkit))
             (format!(" in {:.1} s. ", report.seconds))
-            "Every input follows from a case’s id and the seed, so the run can be repeated."
+            "Every input is generated from a case’s id and the seed, so the run can be repeated."
         }
     };
     page(&format!("{title}: conformance report"), &body)
@@ -86,7 +86,7 @@ fn findings(report: &Report) -> Markup {
             section #findings {
                 h2 { "Failures" }
                 p.lead {
-                    (counted(report.summary.failed, "failed case")) ", grouped by what they share into "
+                    (counted(report.summary.failed, "failed case")) ", grouped by what they have in common into "
                     (counted(report.findings.len(), "finding")) "."
                 }
                 @for each in &report.findings { (finding(each)) }
@@ -150,7 +150,8 @@ fn support(matrix: &Matrix<'_>) -> Markup {
                 p.lead {
                     "A cell stands for all the cases of one call, op and data type, across world "
                     "sizes, lengths and buffer layouts. N, D and E mean that all that ran passed, "
-                    "and name the slowest route that any took. A blank cell had no case in this run."
+                    "and show the slowest route that any of them used. A \
+                     blank cell had no case in this run."
                 }
                 div.scroll { table.matrix {
                     thead { tr {
@@ -190,8 +191,8 @@ fn behaviour(matrix: &Matrix<'_>) -> Markup {
     html! {
         @if !matrix.others.is_empty() {
             section #behaviour {
-                h2 { "Beyond single results" }
-                p.lead { "Cases on how calls are ordered, set up and torn down, and on how they fail." }
+                h2 { "Scenarios" }
+                p.lead { "These cases test the order of calls, setup and cleanup, and failures." }
                 ul.families { @for (family, tally) in &matrix.others { li { (line(family)) " " (badge(tally)) } } }
             }
         }
@@ -208,7 +209,8 @@ fn reference(report: &Report) -> Markup {
                 p.lead { (comparison) }
                 @if !rounding.is_empty() {
                     table.list {
-                        caption { "Largest error on inputs that round, as a share of what the contract allows" }
+                        caption { "Largest rounding error, as a percentage of the \
+                             error that the contract allows" }
                         tr { th { "data type" } th.figure { "cases" } th.figure { "adaptor" } th.figure { "reference" } }
                         @for (dtype, worst) in &rounding { tr {
                             td { code { (dtype) } }
@@ -280,7 +282,7 @@ fn rules(report: &Report) -> Markup {
                 h2 { "Rules" }
                 p.lead {
                     "A case checks several rules. It is counted under the one that it broke, or else "
-                    "under the one that it is meant for."
+                    "under the one that it mainly tests."
                 }
                 table.list { @for (rule, tally) in cited { tr {
                     th scope="row" { (line(&rule.id)) } td { (line(&rule.text)) } td.figure { (badge(tally)) }

@@ -127,7 +127,7 @@ fn cannot_write(path: &Path, cause: &io::Error) -> Error {
     let doing = format!("cannot write {}", path.display());
     match cause.kind() {
         io::ErrorKind::NotFound => {
-            Error::system(doing, "no such folder, or one that takes no files")
+            Error::system(doing, "no such folder, or files cannot be created in it")
                 .with_help("create the folder, or choose another path")
         }
         io::ErrorKind::IsADirectory => {

@@ -55,7 +55,7 @@ impl Display for Finding {
         if self.cases.len() > 1 {
             let colon = if self.shared.is_empty() { "" } else { ": " };
             let cases = number(self.cases.len());
-            writeln!(out, "  {cases} cases fail alike{colon}{}", line(&self.shared))?;
+            writeln!(out, "  {cases} cases fail in the same way{colon}{}", line(&self.shared))?;
         }
         write!(out, "  rerun: {}", line(&self.rerun))
     }
@@ -135,7 +135,7 @@ fn write_reference(out: &mut Formatter<'_>, report: &Report) -> Result {
     writeln!(out, "\n{comparison}")?;
     let rounding = tables::rounding(report);
     if !rounding.is_empty() {
-        writeln!(out, "Largest error on inputs that round, as a share of what is allowed:")?;
+        writeln!(out, "Largest rounding error, as a percentage of the allowed error:")?;
         writeln!(out, "  {:<8}{:>10}{:>11}", "", "adaptor", "reference")?;
     }
     for (dtype, worst) in rounding {

@@ -106,7 +106,7 @@ pub(super) fn comparison(report: &Report) -> Option<String> {
     let reference = &report.reference;
     (reference.kind != ReferenceKind::Oracle).then(|| {
         format!(
-            "{} compared with {}; the oracle alone judged {} that it lacks.",
+            "{} compared with {}; {} that it lacks were checked only against the oracle.",
             counted(reference.compared, "case"),
             line(&reference.name),
             number(reference.lacking),
@@ -119,7 +119,8 @@ pub(super) fn blame(report: &Report) -> Option<String> {
     let reference = &report.reference;
     (!reference.wrong.is_empty()).then(|| {
         format!(
-            "The reference is wrong: by the oracle, {} fails {}. That does not count against {}.",
+            "The reference is wrong: according to the oracle, {} fails \
+             {}. That does not count against {}.",
             line(&reference.name),
             counted(reference.wrong.len(), "case"),
             line(&report.adaptor.name),

@@ -172,7 +172,9 @@ impl<'a> Supervisor<'a> {
         {
             let seen = message.lines().filter(|line| !line.contains("`ulimit -"));
             let seen = Vec::from_iter(seen).join("\n");
-            let text = format!("no verdict on {case}, since a ulimit may be the cause: {seen}");
+            let text = format!(
+                "{case} neither passed nor failed, since a ulimit may be the cause: {seen}"
+            );
             return Err(Halt::Error(Error::new(ErrorKind::System, text).with_help(advice)));
         }
         Ok(ending)
@@ -336,7 +338,7 @@ impl<'a> Supervisor<'a> {
             Verdict::Skipped(reason) | Verdict::CannotRun(reason) => self.refuse(world, &reason),
             Verdict::Failed(fault) => {
                 let rule = if world.shares_device { Rule::Claims } else { Rule::Init };
-                self.refuse(world, "they failed to start for an earlier case");
+                self.refuse(world, "the ranks failed to start for an earlier case");
                 Verdict::Failed(fault.at("at start").under(rule))
             }
         }))
@@ -447,9 +449,10 @@ fn combine(case: &Case, outcomes: &[Option<Outcome>]) -> Ending {
         && matches!(ending.verdict, Verdict::Passed)
         && let Some(rank) = each.iter().position(|evidence| evidence.outputs != each[0].outputs)
     {
-        let message =
-            format!("ranks 0 and {rank} hold different bits, though each is within the bound");
-        let shape = Some("each rank reduces in its own order".to_owned());
+        let message = format!(
+            "ranks 0 and {rank} have different bits, though each result is within the allowed error"
+        );
+        let shape = Some("each rank reduces the inputs in a different order".to_owned());
         let fault = Fault { shape, ..Fault::new(Symptom::RanksDisagree, message) };
         ending.verdict = Verdict::Failed(fault.under(Rule::SameBits));
     }

@@ -42,7 +42,8 @@ pub(crate) trait Process {
     /// Why [`replies`](Self::replies) has failed.
     fn cause_of_silence(&mut self) -> String {
         let exit_reason = self.await_exit(Instant::now() + Duration::from_secs(5));
-        exit_reason.unwrap_or_else(|| "broke its connection to the supervisor".to_owned())
+        exit_reason
+            .unwrap_or_else(|| "closed its connection to the suite's main process".to_owned())
     }
 
     /// Tells it that there are no more orders.

@@ -200,14 +200,16 @@ impl RankGroup {
             let place = match status {
                 RankStatus { outcome: Some(_), .. } => "finished",
                 RankStatus { sharing: Some(_), .. } => "waiting for the other ranks",
-                RankStatus { doing, .. } => doing.as_deref().unwrap_or("not heard from"),
+                RankStatus { doing, .. } => {
+                    doing.as_deref().unwrap_or("has not reported its state")
+                }
             };
             match places.iter_mut().find(|(known, _)| *known == place) {
                 Some((_, ranks)) => ranks.push(rank.to_string()),
                 None => places.push((place, vec![rank.to_string()])),
             }
         }
-        let mut message = format!("hung: no rank moved for {hang_timeout:?}");
+        let mut message = format!("hung: no rank made progress for {hang_timeout:?}");
         for (place, ranks) in places {
             let plural = if ranks.len() > 1 { "s" } else { "" };
             message += &format!("\nrank{plural} {}: {place}", ranks.join(", "));

@@ -23,7 +23,7 @@ impl Wrapper {
         let words = shlex::split(command.trim()).filter(|words| !words.is_empty());
         let words = words.ok_or_else(|| {
             Error::invalid_argument(format!(
-                "the wrapper {command:?} is empty, or has an open quote"
+                "the wrapper {command:?} is empty, or has an unclosed quote"
             ))
             .with_help("give a command as in --wrap 'gdb --args'")
         })?;

@@ -62,7 +62,8 @@ fn dial(name: &str) -> io::Result<UnixStream> {
 /// Returns at once: connections wait until the server has imported PyTorch.
 fn start() -> Result<String> {
     let failed = |cause: io::Error| Error::system("starting Python", cause);
-    let number = getrandom::u64().map_err(|cause| Error::system("drawing a name", cause))?;
+    let number =
+        getrandom::u64().map_err(|cause| Error::system("generating a random name", cause))?;
     let name = format!("cclkit-torch-{number:016x}");
     let address = SocketAddr::from_abstract_name(&name).map_err(failed)?;
     let listener = UnixListener::bind_addr(&address).map_err(failed)?;
@@ -88,9 +89,8 @@ fn start() -> Result<String> {
     };
     std::thread::Builder::new().name("cclkit-python".into()).spawn(keep).map_err(failed)?;
     outcome.recv().unwrap_or_else(|cause| Err(io::Error::other(cause))).map_err(|cause| {
-        Error::unavailable(format!("cannot run {}: {cause}", python.display())).with_help(
-            "activate the environment that holds PyTorch, so that its python3 is on PATH",
-        )
+        Error::unavailable(format!("cannot run {}: {cause}", python.display()))
+            .with_help("activate a Python environment with PyTorch, so that its python3 is on PATH")
     })?;
     Ok(name)
 }

@@ -71,7 +71,7 @@ fn words(list: &str) -> impl Iterator<Item = &str> {
 
 fn promise(word: &str) -> Result<Feature> {
     word.parse().ok().filter(|feature| PROMISES.contains(feature)).ok_or_else(|| {
-        Error::invalid_argument(format!("option features: a backend cannot promise {word:?}"))
+        Error::invalid_argument(format!("option features: a backend cannot declare {word:?}"))
             .with_help(format!("use none, or some of {}", PROMISES.map(Feature::name).join("+")))
     })
 }

@@ -77,7 +77,7 @@ def test_what_a_backend_refuses_or_lacks_is_skipped_and_never_derived(report):
     ("fault", "words"),
     [
         ("crash", ["rank 1 was killed by SIGSEGV", "acme_backend.py"]),
-        ("hang", ["hung: no rank moved"]),
+        ("hang", ["hung: no rank made progress"]),
         ("long", ["RuntimeError: the buffer is too long"]),
         ("poison", ["RuntimeError: the link is down"]),
     ],

@@ -16,7 +16,7 @@ unsafe extern "C" {
 }
 
 inventory::submit!(PluginTrial(|load, limit| {
-    attempt(load, limit).map_err(|cause| Error::system("trying it in a process of its own", cause))
+    attempt(load, limit).map_err(|cause| Error::system("testing it in a separate process", cause))
 }));
 
 fn attempt(load: &dyn Fn(), limit: Duration) -> io::Result<Result<()>> {
@@ -50,8 +50,8 @@ fn attempt(load: &dyn Fn(), limit: Duration) -> io::Result<Result<()>> {
             Ok(None) => {
                 // It is not waited for: one that is stuck inside a driver cannot be killed.
                 process::kill_process(child, Signal::KILL)?;
-                let help = "raise CCLKIT_TIMEOUT if it is only slow; else the fault is";
-                break (format!("gave no answer within {limit:?}"), help);
+                let help = "raise CCLKIT_TIMEOUT if it is only slow; otherwise the fault is";
+                break (format!("did not return within {limit:?}"), help);
             }
         };
         if answer.read(&mut [0]).is_ok_and(|length| length == 1) {
@@ -61,7 +61,8 @@ fn attempt(load: &dyn Fn(), limit: Duration) -> io::Result<Result<()>> {
     };
     let error = Error::unavailable(format!("a constructor or cclkit_plugin_entry {ending}"));
     Ok(Err(error.with_help(format!(
-        "{help} in the adaptor or its library, and a debugger that follows children shows where"
+        "{help} in the adaptor or its library; to find it, use a \
+         debugger that follows child processes"
     ))))
 }
 

@@ -27,7 +27,7 @@ pub struct UniqueId {
 }
 
 pub(crate) fn random_secret() -> Result<Secret> {
-    random().map_err(|cause| Error::system("drawing a secret", cause))
+    random().map_err(|cause| Error::system("generating a random secret", cause))
 }
 
 /// The key that `CCLKIT_SECRET` gives.

@@ -40,7 +40,7 @@ pub(super) fn check(adaptor: &Adaptor, file: &Path) -> Result<Vec<Problem>> {
         let failure = survey.failure::<DType>(dtype.number).unwrap_or_default();
         return Ok(vec![Problem {
             message: format!(
-                "no numbers gave a right all_reduce; with {} and {}, {failure}",
+                "no dtype and op numbers gave a correct all_reduce; with {} and {}, {failure}",
                 dtype.item, op.item
             ),
             help: "compare the profile's AllReduce, and its kinds of copy, with the headers".into(),
@@ -105,11 +105,11 @@ fn wrong_number<T: Half>(
     let meaning = Vec::from_iter(survey.meaning::<T>(*number).iter().map(T::to_string));
     let seen = match survey.failure::<T>(*number) {
         _ if !meaning.is_empty() => {
-            format!("the library takes {number} for {}", meaning.join(" or "))
+            format!("the library treats {number} as {}", meaning.join(" or "))
         }
         Some(failure) => format!("all_reduce fails with it: {failure}"),
         None if survey.has_given_up() => return None,
-        None => "its results fit no one dtype or op".to_owned(),
+        None => "its results match no single dtype or op".to_owned(),
     };
     let help = match survey.number_of(*item) {
         Some(fitting) => {

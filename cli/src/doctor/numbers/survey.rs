@@ -117,5 +117,5 @@ impl<'a> Survey<'a> {
 
 fn call(pair: &mut Pair, numbers: Numbers) -> Outcome {
     let meanings = meanings(&pair.all_reduce(numbers)?);
-    Some(meanings).filter(|it| !it.is_empty()).ok_or("its result is that of no dtype and op".into())
+    Some(meanings).filter(|it| !it.is_empty()).ok_or("its result matches no dtype and op".into())
 }

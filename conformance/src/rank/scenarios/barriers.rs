@@ -39,7 +39,7 @@ impl Scene<'_> {
         let (rig, link) = (self.rig, self.rig.link);
         rig.require(Call::Barrier, DType::U8, Op::Sum)?;
         if !rig.world.capabilities().supports_world_size(2) {
-            return Err(Skip("the adaptor has no communicators of 2 ranks".to_owned()));
+            return Err(Skip("the adaptor does not support communicators of 2 ranks".to_owned()));
         }
         let [gated, synced] = [1, 2].map(|left_out| {
             link.doing("in split", None);

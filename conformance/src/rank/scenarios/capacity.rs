@@ -93,7 +93,7 @@ impl Scene<'_> {
                 (Err(error), _) => {
                     let held = made.len();
                     self.rig.link.breach(format!(
-                        "with {held} more {things} alive, the next one failed: {error}\n\
+                        "with {held} more {things} in use, creating the next one failed: {error}\n\
                          if that is a limit, declare it as max_{things}"
                     ));
                     self.rig.link.give_up(&error);

@@ -21,8 +21,9 @@ impl Scene<'_> {
             rig.fetch([&staged]);
             if staged.contents() != before {
                 let operation = staged.image.operation;
-                rig.link
-                    .breach(format!("capturing {operation} changed its buffers, with no launch"));
+                rig.link.breach(format!(
+                    "capturing {operation} changed its buffers before the graph was launched"
+                ));
             }
         }
         Ok(())

@@ -41,7 +41,7 @@ impl Scene<'_> {
             if digests.iter().any(|&digest| digest != digests[0]) {
                 let operation = staged.image.operation;
                 rig.link.breach(format!(
-                    "{operation} gave other bits when the ranks came in another order"
+                    "{operation} gave different bits when the ranks arrived in a different order"
                 ));
             }
         }
@@ -144,7 +144,7 @@ impl Scene<'_> {
     fn require_native(&self, promise: Feature) -> Result<(), Skip> {
         match self.rig.require(self.call, DType::F32, Op::Sum)? {
             Route::Native => Ok(()),
-            _ => Err(Skip(format!("{promise} speaks only of native calls"))),
+            _ => Err(Skip(format!("{promise} applies only to native calls"))),
         }
     }
 

@@ -131,7 +131,7 @@ impl Scene<'_> {
         let (comm, stream) = (rig.new_world(), rig.new_stream());
         let [failing, _] = self.failing_calls(arena, &comm, &stream);
         if rig.rank != self.number {
-            link.doing("aborting, with an event behind", Some(failing.image.operation));
+            link.doing("aborting, with an event recorded after", Some(failing.image.operation));
             let event = std::thread::scope(|scope| {
                 let stuck = rig
                     .spawn(scope, || failing.call(&comm, &stream).and_then(|()| stream.record()));
@@ -144,8 +144,8 @@ impl Scene<'_> {
             // The rig's stream is idle, so this asks only for the asynchronous error.
             if is_reached && comm.adaptor_reports_success(&rig.stream) {
                 link.breach(format!(
-                    "{} could not finish without rank {}, yet the call, an event behind it and \
-                     async_error all reported success",
+                    "{} could not finish without rank {}, yet the call, an event recorded \
+                     after it and async_error all reported success",
                     failing.image.operation, self.number
                 ));
             }

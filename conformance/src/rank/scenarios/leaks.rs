@@ -155,7 +155,7 @@ impl Scene<'_> {
         }
         if !leaks.is_empty() {
             let leaks = leaks.join(", ");
-            self.rig.link.breach(format!("after {done} {things}, each still left behind {leaks}"));
+            self.rig.link.breach(format!("after {done} {things}, each one still leaked {leaks}"));
         }
     }
 }

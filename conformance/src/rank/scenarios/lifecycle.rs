@@ -120,7 +120,7 @@ impl Scene<'_> {
         if !leaks.is_empty() {
             let (leaks, total) = (leaks.join(", "), CYCLES * WINDOWS);
             rig.link.breach(format!(
-                "{total} {things} were made and dropped, and these kept growing: {leaks}"
+                "{total} {things} were created and destroyed, and these kept growing: {leaks}"
             ));
         }
     }

@@ -91,7 +91,10 @@ impl Scene<'_> {
         rig.load(&staged);
         link.barrier();
 
-        link.doing("with a message that crosses", Some(collective.image.operation));
+        link.doing(
+            "in a send and recv that the ranks order differently around",
+            Some(collective.image.operation),
+        );
         let crossed = || {
             let send = || half(ring, Direction::Send, &comm, &stream);
             let rest = || {
@@ -110,7 +113,10 @@ impl Scene<'_> {
             rig.spawn(scope, move || done.send(crossed().is_ok()));
             let ended_well = outcome.recv_timeout(DEADLOCK) == Ok(true);
             if link.share(&[u8::from(ended_well)]).iter().any(|theirs| theirs == &[0]) {
-                link.doing("aborting a message that crosses", Some(collective.image.operation));
+                link.doing(
+                    "aborting a send and recv that the ranks order differently around",
+                    Some(collective.image.operation),
+                );
                 link.must(comm.abort());
             }
             ended_well

@@ -156,7 +156,9 @@ impl Scene<'_> {
     pub(super) fn batch_meets_plain(&self, arena: &mut Arena) -> Result<(), Skip> {
         let rig = self.rig;
         if rig.require(Call::Batch, DType::F32, Op::Sum)? != Route::Native {
-            return Err(Skip("a derived batch need only match other batches".to_owned()));
+            return Err(Skip(
+                "a derived batch does not have to match a send or recv outside a batch".to_owned(),
+            ));
         }
         // Past a declared limit on messages, the host divides a batch, as it does a derived one.
         let has_limit = rig.world.capabilities().max_messages_per_peer().is_some();
@@ -173,7 +175,10 @@ impl Scene<'_> {
             if (rig.rank + round).is_multiple_of(2) {
                 rig.call(&staged, comm, &rig.stream);
             } else {
-                rig.link.doing("in the plain transfers that match", Some(staged.image.operation));
+                rig.link.doing(
+                    "in the single sends and receives that match",
+                    Some(staged.image.operation),
+                );
                 rig.link.must(staged.transfer_singly(comm, &rig.stream));
             }
             rig.sync(&rig.stream);

@@ -12,7 +12,9 @@ impl Scene<'_> {
     pub(super) fn shrink_after_death(&self, arena: &mut Arena) -> Result<(), Skip> {
         let (rig, left) = (self.rig, self.rig.ranks - 1);
         if !rig.world.capabilities().supports_world_size(left) {
-            return Err(Skip(format!("the adaptor has no communicators of {left} ranks")));
+            return Err(Skip(format!(
+                "the adaptor does not support communicators of {left} ranks"
+            )));
         }
         let mut failing_arena = Arena::default();
         let failing = self.lose_peer(&mut failing_arena);

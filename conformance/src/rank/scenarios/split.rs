@@ -37,7 +37,9 @@ impl Scene<'_> {
         };
         let mut sizes = (0..ranks).filter_map(part_of).map(|members| members.len());
         if let Some(size) = sizes.find(|&size| !parent.capabilities().supports_world_size(size)) {
-            return Err(Skip(format!("the adaptor has no communicators of {size} ranks")));
+            return Err(Skip(format!(
+                "the adaptor does not support communicators of {size} ranks"
+            )));
         }
         link.doing("in split", None);
         let (colour, key) = choice(parent.rank());

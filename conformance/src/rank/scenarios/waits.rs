@@ -11,7 +11,7 @@ impl Scene<'_> {
         let limit = rig.world.timeout();
         if limit.as_secs() < 2 * self.number as u64 {
             return Err(Skip(format!(
-                "too near the time limit of {limit:?}; raise CCLKIT_TIMEOUT"
+                "the case waits too long for the timeout of {limit:?}; raise CCLKIT_TIMEOUT"
             )));
         }
         let image = |round| self.image(self.call, COUNTS[2], round);
@@ -20,7 +20,7 @@ impl Scene<'_> {
         let comm = rig.new_world();
         for (round, staged) in staged.iter().enumerate() {
             if round == earlier_calls && rig.rank == rig.ranks - 1 {
-                self.pass_the_time("being late on purpose");
+                self.pass_the_time("arriving late on purpose");
             }
             rig.call(staged, &comm, &rig.stream);
             rig.sync(&rig.stream);
@@ -32,7 +32,7 @@ impl Scene<'_> {
 
     pub(super) fn seconds_idle(&self, arena: &mut Arena) {
         self.every_call(arena, &self.rig.world, self.key.at(0));
-        self.pass_the_time("lying idle on purpose");
+        self.pass_the_time("staying idle on purpose");
         self.every_call(arena, &self.rig.world, self.key.at(1));
     }
 

@@ -16,10 +16,16 @@ impl Scene<'_> {
         let (can, groups) = (rig.world.capabilities(), &workload.groups);
         // Each may need a second one, for derived collectives.
         if can.max_communicators().is_some_and(|most| most < 2 * groups.len() + 2) {
-            return Err(Skip(format!("the adaptor has no room for {} groups", groups.len())));
+            return Err(Skip(format!(
+                "the adaptor's max_communicators is too low for {} groups",
+                groups.len()
+            )));
         }
         if let Some(group) = groups.iter().find(|group| !can.supports_world_size(group.size)) {
-            return Err(Skip(format!("the adaptor has no communicators of {} ranks", group.size)));
+            return Err(Skip(format!(
+                "the adaptor does not support communicators of {} ranks",
+                group.size
+            )));
         }
         for TracedCall { operation, .. } in &workload.calls {
             rig.require(operation.call, operation.dtype, operation.op)?;

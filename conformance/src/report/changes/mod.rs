@@ -65,7 +65,7 @@ impl Change {
             Self::Fixed => "Fixed",
             Self::NowRuns => "No longer skipped",
             Self::NoLongerEmulated => "No longer emulated",
-            Self::StillFailing => "Failing or waived, and no pass before",
+            Self::StillFailing => "Failing or waived, and did not pass in the baseline",
             Self::NotSelected => "Only in the baseline",
             Self::New => "Not in the baseline",
         }

@@ -19,7 +19,7 @@ fn failing_report() -> Report {
         example: id.clone(),
         after: Vec::new(),
         message: "expected 2.0, got 6.0".into(),
-        shape: Some("the sum, not divided".into()),
+        shape: Some("the sum is not divided by the number of ranks".into()),
         rerun: "cclkit conform --seed 7".into(),
         cases: vec![id],
     });
@@ -46,7 +46,7 @@ Skipped:
 
 FAIL all_reduce/f32/avg/ranks=3   rule R7: avg divides
   expected 2.0, got 6.0
-  this looks like: the sum, not divided
+  this looks like: the sum is not divided by the number of ranks
   rerun: cclkit conform --seed 7
 
 FAILED: 4 passed, 1 failed, 1 skipped in 0.0 s";

@@ -112,7 +112,7 @@ class Device:
         try:
             memory = torch.empty(size, dtype=torch.uint8, device=self.device)
         except RuntimeError as error:
-            raise SetupError("out of memory", str(error), "ask for less") from error
+            raise SetupError("out of memory", str(error), "allocate less memory") from error
         self._memory[memory.data_ptr()] = memory
         return int(memory.data_ptr())
 

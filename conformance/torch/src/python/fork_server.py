@@ -41,7 +41,7 @@ def load(sources: list[tuple[str, str]]) -> dict[str, Any]:
             raise ImportError("it was built without torch.distributed")
     except Exception as error:
         message = f"{sys.executable} cannot import PyTorch: {error}"
-        advice = "activate the environment that holds PyTorch, or run: pip install torch"
+        advice = "activate a Python environment with PyTorch, or run: pip install torch"
         return {"error": {"kind": "unavailable", "message": message, "help": advice}}
     for name, source in sources:
         module = sys.modules[name] = types.ModuleType(name)

@@ -44,7 +44,7 @@ impl Rank {
     }
 }
 
-/// Starts one process with a script: the steps of [`rank`], parted by spaces. `{rank}` in a
+/// Starts one process with a script: the steps of [`rank`], separated by spaces. `{rank}` in a
 /// variable's value stands for its rank.
 pub(crate) fn start_one(rank: usize, variables: &[(&str, &str)], script: &str) -> Rank {
     let mut command = Command::new(std::env::current_exe().unwrap());

@@ -106,7 +106,7 @@ fn check_whole(path: &Path) -> Result<()> {
     let whole = header.program_headers(endian, &data).is_ok_and(|all| all.iter().all(fits));
     if !whole || header.section_headers(endian, &data).is_err() {
         return Err(Error::unavailable(format!(
-            "the file is cut short, at {} bytes",
+            "the file is truncated, at {} bytes",
             metadata.len()
         ))
         .with_help("copy or build it again"));
