@@ -61,7 +61,7 @@ impl Baseline {
             let settings = ["collective", "ranks", "memory", "blocking", "average"];
             if let Some(key) = settings.into_iter().find(|&key| stored.config[key] != ours[key]) {
                 return Err(refuse(&format_args!(
-                    "it has {key} {}, and this run {}",
+                    "it has {key} {}, but this run has {}",
                     stored.config[key], ours[key]
                 )));
             }

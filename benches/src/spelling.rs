@@ -73,7 +73,7 @@ pub fn parse_size(text: &str) -> Result<usize> {
     match parse_size::Config::new().with_binary().parse_size(format!("{zero}{number}")) {
         Ok(bytes) if bytes < 1 << 53 => Ok(bytes as usize),
         Ok(_) | Err(parse_size::Error::PosOverflow) => {
-            Err(Error::invalid_argument(format!("no memory holds {text:?} bytes")))
+            Err(Error::invalid_argument(format!("the size {text:?} is too large")))
         }
         Err(_) => Err(Error::invalid_argument(format!("{text:?} is not a size"))
             .with_help("give bytes, or a unit, as in 8, 64k, 1M or 1.5GiB")),

@@ -55,7 +55,7 @@ impl<'a> Sweep<'a> {
             )));
         }
         if method.iterations == 0 || method.rounds == 0 {
-            return Err(Error::invalid_argument("it takes at least one iteration and one round")
+            return Err(Error::invalid_argument("at least one iteration and one round are needed")
                 .with_help("give -n and --rounds a number from 1 up"));
         }
         let mut points = plan.points()?;
@@ -69,7 +69,7 @@ impl<'a> Sweep<'a> {
         let device = open(&adaptor, &config, rank, local_rank)?;
         if !device.capabilities().supports_world_size(ranks) {
             return Err(Error::unsupported(format!(
-                "adaptor {:?} does not take {ranks} ranks",
+                "adaptor {:?} does not support {ranks} ranks",
                 adaptor.name()
             ))
             .with_help("change --ranks; `cclkit doctor` shows the adaptor's limits"));
@@ -235,7 +235,7 @@ fn leave_out_refused(
     skipped.dedup();
     match skipped.first() {
         Some(first) if points.is_empty() => Err(Error::unsupported(first.as_str())
-            .with_help("change -d or -o; `cclkit doctor` shows what the adaptor takes")),
+            .with_help("change -d or -o; `cclkit doctor` shows what the adaptor supports")),
         _ => Ok(skipped),
     }
 }
@@ -244,7 +244,7 @@ fn check_memory(device: &Device, method: Method, local_ranks: usize, bytes: usiz
     let capabilities = device.capabilities();
     if method.memory == MemoryKind::Host && !capabilities.has(Feature::HostMemory) {
         return Err(Error::unsupported(format!(
-            "adaptor {:?} does not take host memory",
+            "adaptor {:?} does not support host memory",
             device.adaptor().name()
         ))
         .with_help("use --memory device"));

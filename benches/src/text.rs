@@ -24,7 +24,7 @@ impl Report {
         }
         let cores = match (config.launcher, &config.cores[..]) {
             (Some(launcher), _) => format!("placed by {launcher}; hosts: {}", config.hosts),
-            (None, []) => "not pinned, as they outnumber the cores".into(),
+            (None, []) => "not pinned, as there are more ranks than cores".into(),
             (None, cores) => format!("pinned to cores {cores:?}"),
         };
         let lines = [

@@ -108,7 +108,10 @@ fn a_run_slower_than_its_baseline_fails() {
         assert_mentions(&exits(status, &mut against("broadcast -e 1k --margin 5%")), &[verdict]);
     }
     assert_mentions(&exits(2, &mut against("broadcast -e 2k")), &["no row"]);
-    assert_mentions(&exits(2, &mut against("broadcast -e 1k -g 3")), &["ranks 2, and this run 3"]);
+    assert_mentions(
+        &exits(2, &mut against("broadcast -e 1k -g 3")),
+        &["ranks 2, but this run has 3"],
+    );
     assert_mentions(
         &exits(2, against("broadcast -e 1k").arg("-J").arg(file.path())),
         &["named twice"],
@@ -130,8 +133,8 @@ fn bad_input_is_refused_before_any_rank_starts() {
         ("all_reduce -n 0", "at least one"),
         ("all_reduce --ranks 0", "not 0"),
         ("all_reduce --ranks 1025", "not 1025"),
-        ("all_reduce --ranks 129", "does not take 129 ranks"),
-        ("all_reduce --adaptor sim --memory host", "does not take host memory"),
+        ("all_reduce --ranks 129", "does not support 129 ranks"),
+        ("all_reduce --adaptor sim --memory host", "does not support host memory"),
         ("all_reduce --json /nonexistent/report.json", "/nonexistent/report.json"),
         ("all_reduce --baseline /nonexistent/old.json", "/nonexistent/old.json"),
         ("reduce -r 2", "root \"2\""),

@@ -76,7 +76,7 @@ fn a_plugin_that_is_cut_short_is_refused() {
 fn a_shared_object_that_is_no_plugin_is_refused() {
     let folder = tempdir().unwrap();
     compile(folder.path(), "libother.so", "int other;", &[]);
-    refused(folder.path().join("libother.so"), &["no cclkit plugin", "cclkit_plugin_entry"]);
+    refused(folder.path().join("libother.so"), &["not a cclkit plugin", "cclkit_plugin_entry"]);
 }
 
 #[test]

@@ -146,7 +146,11 @@ fn doctor_names_the_line_of_a_wrong_number_and_the_one_that_fits() {
 #[test]
 fn other_wrong_values_explain_themselves() {
     for (old, new, words) in [
-        ("acclSend(", "acclSent(", "has no function `acclSent`\n  help: its nearest is `acclSend`"),
+        (
+            "acclSend(",
+            "acclSent(",
+            "has no function `acclSent`\n  help: the most similar symbol is `acclSend`",
+        ),
         ("id_bytes = 256", "id_bytes = 128", "bytes, not 128"),
         ("CommDestroy = ", "CommDestroy = false #", "turns off CommDestroy, which is needed"),
         ("libaccl.so", "libaccl.so.9", "cannot load"),

@@ -43,13 +43,13 @@ impl FromStr for Name {
         let fault = if name.0.is_empty() {
             "it is empty".to_owned()
         } else if let Some(odd) = name.0.chars().find(|c| !is_allowed(c)) {
-            format!("it holds {odd:?}")
+            format!("it contains {odd:?}")
         } else if !name.0.starts_with(|c: char| c.is_ascii_alphabetic()) {
             "it does not start with a letter".to_owned()
         } else if name.0.len() > LONGEST {
             format!("it is longer than {LONGEST} characters")
         } else if embedded::CRATES.contains(&name.package().as_str()) {
-            format!("{} is one of cclkit's own", name.package())
+            format!("{} is a name that cclkit itself uses", name.package())
         } else {
             return Ok(name);
         };

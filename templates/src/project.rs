@@ -35,8 +35,10 @@ impl Project {
             files.push(File { path: sdk.folder().join(path), contents: contents.into() });
         } else if sdk == Sdk::Embedded {
             if embedded::FILES.is_empty() {
-                return Err(Error::unavailable("a build from a package holds no copy of the SDK")
-                    .with_help("take it from the registry, a checkout or a repository"));
+                return Err(Error::unavailable(
+                    "this cclkit was built from a package, so it contains no copy of the SDK",
+                )
+                .with_help("take it from the registry, a checkout or a repository"));
             }
             for &(path, contents) in embedded::FILES {
                 files.push(File { path: sdk.folder().join(path), contents: contents.into() });

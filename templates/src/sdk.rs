@@ -53,7 +53,7 @@ impl FromStr for Sdk {
             }
         })?;
         if !path.join("sdk/adaptor/Cargo.toml").is_file() {
-            return Err(refused("it holds no sdk/adaptor/Cargo.toml"));
+            return Err(refused("it contains no sdk/adaptor/Cargo.toml"));
         }
         if path.to_str().is_none_or(|path| path.contains(char::is_control)) {
             return Err(refused("its full path is not plain text"));

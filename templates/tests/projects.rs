@@ -49,7 +49,7 @@ fn a_name_that_cannot_be_a_crates_is_refused_with_the_reason() {
         ("café", "holds 'é'"),
         ("3d", "start with a letter"),
         (&"a".repeat(49), "longer than 48"),
-        ("Conformance", "cclkit-conformance is one of cclkit's own"),
+        ("Conformance", "cclkit-conformance is a name that cclkit itself uses"),
     ] {
         let error = name.parse::<Name>().unwrap_err().to_string();
         assert!(error.contains(reason), "{error}");
@@ -120,7 +120,7 @@ fn a_write_that_fails_midway_is_undone() {
 fn an_sdk_that_is_no_checkout_is_refused() {
     let folder = tempdir().unwrap();
     for (sdk, reason) in [
-        (folder.path().to_str().unwrap(), "holds no sdk/adaptor/Cargo.toml"),
+        (folder.path().to_str().unwrap(), "contains no sdk/adaptor/Cargo.toml"),
         ("no/such/folder", "No such file"),
         ("git@example.com:acme/cclkit", "ssh://git@example.com/acme/cclkit"),
     ] {

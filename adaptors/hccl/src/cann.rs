@@ -69,7 +69,7 @@ impl Cann {
         let kind = if exhausted { ErrorKind::OutOfMemory } else { ErrorKind::Vendor };
         let error = Error::new(kind, message).with_vendor_code(code);
         let late =
-            "a peer was later than HCCL_CONNECT_TIMEOUT allows: export it as 7200 on every rank";
+            "a peer did not arrive within HCCL_CONNECT_TIMEOUT; set it to 7200 on every rank";
         Err(if code == HCCL_E_TIMEOUT { error.with_help(late) } else { error })
     }
 }

@@ -95,8 +95,10 @@ impl Adaptor for Mixed {
         // Every rank opens the link, needed or not: MPI waits for the whole job to.
         let link = open(&settings.link).map_err(|error| error.context("the link"))?;
         if !link.capabilities().has(Feature::HostMemory) {
-            let text =
-                format!("{:?} cannot be the link: it takes no host memory", settings.link.name());
+            let text = format!(
+                "{:?} cannot be the link: it does not support host memory",
+                settings.link.name()
+            );
             return Err(Error::unsupported(text).with_help("use link=shm, link=ucc or link=mpi"));
         }
         let (entry, adaptor) = settings.island_of(job_rank);

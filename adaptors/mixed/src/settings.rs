@@ -129,7 +129,9 @@ fn read_islands(text: &str) -> Result<Vec<(Adaptor, Option<usize>)>> {
             return Err(wrong("an island names no adaptor".into()));
         }
         if ranks.is_none() && place < last {
-            return Err(wrong(format!("{name:?} needs its ranks, since it is not the last")));
+            return Err(wrong(format!(
+                "{name:?} needs a number of ranks, since it is not the last island"
+            )));
         }
         let number = |ranks: &str| {
             let unreadable = |_| wrong(format!("{ranks:?} is not a number of ranks, 1 or more"));
@@ -149,7 +151,7 @@ fn find(choice: &str) -> Result<Adaptor> {
     let adaptor = Adaptor::find(choice)?;
     if adaptor.name() == NAME {
         return Err(Error::invalid_argument("mixed cannot be a part of itself")
-            .with_help("name the adaptors that it is to join"));
+            .with_help("name the adaptors that it should connect"));
     }
     Ok(adaptor)
 }

@@ -147,7 +147,7 @@ impl Drop for Comm {
         // SAFETY: no call is under way on it, and it is not used again.
         let free = |work: Work| unsafe { call!(work, MPI_Comm_free(&mut self.raw)) };
         if let Err(error) = self.mpi.begin().and_then(free) {
-            tracing::debug!("leaving a communicator to MPI: {error}");
+            tracing::debug!("leaking an MPI communicator: {error}");
         }
     }
 }

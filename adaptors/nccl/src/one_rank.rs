@@ -53,7 +53,10 @@ unsafe fn scale_on_host(gpu: &impl Vendor, call: Collective, stream: *mut c_void
             format!("NCCL cannot scale {} on one rank, so this cannot be captured", call.dtype);
         return Err(Error::unsupported(cause).with_help("make this call outside the capture"));
     }
-    tracing::debug!("NCCL cannot scale {} on one rank, so it goes through the host", call.dtype);
+    tracing::debug!(
+        "NCCL cannot scale {} on one rank, so the data is copied through host memory",
+        call.dtype
+    );
     let factor = call.factor.to_f64(call.dtype);
     for first in (0..call.count).step_by(MOST_STAGED) {
         let Collective { send, recv, count, dtype, .. } =

@@ -25,14 +25,14 @@ pub(crate) fn environment(version: Option<i32>, local_rank: usize) -> RankEnviro
         } else {
             (
                 &[(HOST_ID, &host), ("NCCL_SOCKET_IFNAME", "lo"), ("NCCL_IB_DISABLE", "1")],
-                "each posing as a host of its own (NCCL_HOSTID) on loopback",
+                "with a separate NCCL_HOSTID for each rank, over loopback",
             )
         };
     let mut environment = RankEnvironment::default();
     let variables = variables.iter().chain(&[("NCCL_NVLS_ENABLE", "0")]);
     environment.variables = variables.map(|&(name, value)| (name.into(), value.into())).collect();
     environment.note = Some(format!(
-        "there are fewer GPUs than ranks, so ranks share GPUs, {how}; timings mean nothing"
+        "there are fewer GPUs than ranks, so ranks share GPUs, {how}; timings are not meaningful"
     ));
     environment
 }

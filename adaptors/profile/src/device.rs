@@ -144,7 +144,10 @@ unsafe impl Vendor for Device {
             // SAFETY: it writes one address.
             return match unsafe { libc::posix_memalign(&raw mut memory, alignment, bytes) } {
                 0 => Ok(memory),
-                _ => Err(Error::new(ErrorKind::OutOfMemory, format!("no room for {bytes} bytes"))),
+                _ => Err(Error::new(
+                    ErrorKind::OutOfMemory,
+                    format!("not enough memory for {bytes} bytes"),
+                )),
             };
         };
         // SAFETY: it writes one address.

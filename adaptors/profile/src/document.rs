@@ -177,7 +177,7 @@ impl Document {
         let Some(extends) = document.get("", "extends") else { return Ok(document) };
         let base = match extends.text()? {
             _ if depth == DEEPEST_EXTENSION => {
-                return Err(extends.place.error("the profiles extend each other in a circle"));
+                return Err(extends.place.error("the profiles extend each other in a cycle"));
             }
             path if path.contains(['/', '.']) => extends.place.resolve(path),
             name => {
@@ -190,7 +190,7 @@ impl Document {
             return Err(extends
                 .place
                 .error(missing)
-                .with_help("give it from this profile's folder"));
+                .with_help("give its path relative to this profile's folder"));
         }
         let mut inherited = Self::read_at_depth(&base, depth + 1)?.entries;
         inherited.retain(|old| {
@@ -253,7 +253,7 @@ impl Document {
             if let Some(twin) = self.entries.iter().find(|other| other.has_key_of(&entry)) {
                 let twice =
                     format_args!("`{}` is given twice, here and at {}", entry.key, twin.place);
-                return Err(entry.place.error(twice).with_help("take one of them out"));
+                return Err(entry.place.error(twice).with_help("remove one of them"));
             }
             self.entries.push(entry);
         }
@@ -303,7 +303,7 @@ fn read_text(file: &Path) -> Result<String> {
     let unreadable = |cause| Error::unavailable(format!("{}: {cause}", file.display()));
     let metadata = file.metadata().map_err(unreadable)?;
     if !metadata.is_file() || metadata.len() > LARGEST_FILE {
-        return Err(Error::invalid_argument(format!("{} is no profile", file.display()))
+        return Err(Error::invalid_argument(format!("{} is not a profile", file.display()))
             .with_help("give a TOML file, as `cclkit new --template profile` writes"));
     }
     let bytes = std::fs::read(file).map_err(unreadable)?;

@@ -92,7 +92,10 @@ pub(crate) fn check_functions(
     let exported = Exports::read(library.path()).map(|it| it.functions).unwrap_or_default();
     let help = match nearest(&binding.symbol, exported.iter().map(String::as_str)) {
         Some(nearest) => {
-            format!("its nearest is `{nearest}`; correct `prefix`, or name {name} in [{section}]")
+            format!(
+                "the most similar symbol is `{nearest}`; correct \
+                 `prefix`, or name {name} in [{section}]"
+            )
         }
         None => format!("correct `files` or `prefix`, or name {name} in [{section}]"),
     };

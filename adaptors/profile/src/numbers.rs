@@ -16,7 +16,7 @@ pub(crate) fn dtypes(document: &Document) -> Result<Vec<Numbered<DType>>> {
     let found = numbered(document, "dtypes", dtype)?;
     if !found.iter().any(|it| [DType::U8, DType::I8].contains(&it.item)) {
         return Err(document.lacks("`u8` or `i8` in [dtypes]").with_help(
-            "add one, as in u8 = 1: the dtypes that the library lacks are moved as bytes",
+            "add one, as in u8 = 1: the dtypes that the library lacks are transferred as bytes",
         ));
     }
     Ok(found)
@@ -26,7 +26,7 @@ pub(crate) fn ops(document: &Document) -> Result<Vec<Numbered<Op>>> {
     let found = numbered(document, "ops", op)?;
     match found.iter().find(|it| it.item == Op::PreMulSum) {
         Some(scaled) => Err(scaled.place.error("premulsum has no number").with_help(
-            "take it out: it is used where the library has RedOpCreatePreMulSum and RedOpDestroy",
+            "remove it: premulsum is used if the library has RedOpCreatePreMulSum and RedOpDestroy",
         )),
         None if found.is_empty() => Err(document.lacks("op").with_help("add [ops], with sum = 0")),
         None => Ok(found),
@@ -47,7 +47,7 @@ pub(crate) fn unsupported(document: &Document) -> Result<Vec<(DType, Op)>> {
             return Err(item
                 .place
                 .error("an item of `unsupported` is empty")
-                .with_help("take it out"));
+                .with_help("remove it"));
         }
         let (dtypes, ops) = (named_or_all(&words, DType::KNOWN), named_or_all(&words, Op::KNOWN));
         pairs.extend(dtypes.iter().flat_map(|&dtype| ops.iter().map(move |&op| (dtype, op))));

@@ -193,7 +193,7 @@ fn is_on_host(document: &Document) -> Result<bool> {
         Some(entry) => Err(entry
             .place
             .error(r#"a library with memory = "host" has no runtime"#)
-            .with_help(r#"take [runtime] out, or write memory = "device""#)),
+            .with_help(r#"remove [runtime], or write memory = "device""#)),
         None => Ok(on_host),
     }
 }

@@ -18,7 +18,7 @@ pub(crate) fn nearest<'a>(
 pub(crate) fn suggest(typed: &str, names: &[&str]) -> String {
     match nearest(typed, names.iter().copied()) {
         Some(nearest) => format!("did you mean `{nearest}`? Use one of: {}", names.join(", ")),
-        None => "take it out".to_owned(),
+        None => "remove it".to_owned(),
     }
 }
 

@@ -77,7 +77,7 @@ fn a_slip_is_named_with_its_line_and_its_fix() {
         (r#"memory = "host""#, "", &["no section [runtime]", r#"memory = "host""#]),
         ("\"host\"", "\"host\"\nfeatures = [\"events\"]", &[":2: unknown feature `events`"]),
         ("\"host\"", "\"host\"\nextends = \"rcl\"", &[":2: ", "did you mean `rccl`"]),
-        ("\"host\"", "\"host\"\nextends = \"cclkit_Acme-NPU.toml\"", &["in a circle"]),
+        ("\"host\"", "\"host\"\nextends = \"cclkit_Acme-NPU.toml\"", &["in a cycle"]),
         ("\"host\"", "\"host\"\nformat = 2\n[new]", &[":2: this cclkit reads only format = 1"]),
         ("max = 2", "[environment]\nA = \"{localrank}\"", &[":14: ", "mean `{local_rank}`"]),
         ("max = 2", "[environment]\n\"A=B\" = 1", &[":14: ", "cannot be set"]),

@@ -237,10 +237,7 @@ impl Adaptor for Sim {
 
     fn init(&self, init: &Init<'_>) -> Result<Comm> {
         if !self.rules.0.supports_world_size(init.world_size) {
-            return Err(Error::unsupported(format!(
-                "{} ranks are over max_ranks",
-                init.world_size
-            )));
+            return Err(Error::unsupported(format!("{} ranks exceed max_ranks", init.world_size)));
         }
         check_one_machine(init)?;
         let mut id = Id::random()?;

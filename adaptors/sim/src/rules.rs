@@ -48,7 +48,9 @@ impl Rules {
             *messages.entry((transfer.direction, transfer.peer)).or_default() += 1;
         }
         if messages.get(&(Direction::Send, rank)) != messages.get(&(Direction::Recv, rank)) {
-            return Err(Error::invalid_argument("a message to the rank itself lacks its match"));
+            return Err(Error::invalid_argument(
+                "a message to the rank itself has no matching send or recv",
+            ));
         }
         let limit = self.0.max_messages_per_peer().unwrap_or(usize::MAX);
         match messages.into_iter().find(|&(_, count)| count > limit) {
@@ -90,7 +92,7 @@ impl Rules {
         match buffers.iter().find(|buffer| !buffer.addr().is_multiple_of(alignment)) {
             None => Ok(()),
             Some(&buffer) => Err(Error::invalid_argument(format!(
-                "{buffer:p} is not on a multiple of {alignment} bytes"
+                "{buffer:p} is not aligned to {alignment} bytes"
             ))),
         }
     }

@@ -81,7 +81,7 @@ fn a_declared_alignment_is_enforced() {
     let sim = open(0, "methods=scale,alignment=64").unwrap();
     let inside = sim.alloc(64).unwrap().wrapping_byte_add(4);
     let call = Scale::new(inside, inside, 1, DType::F32, 2.0);
-    assert_refused(unsafe { sim.scale(call, &sim.create_stream().unwrap()) }, "multiple of 64");
+    assert_refused(unsafe { sim.scale(call, &sim.create_stream().unwrap()) }, "not aligned to 64");
 }
 
 #[test]

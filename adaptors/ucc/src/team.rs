@@ -115,7 +115,7 @@ impl Team {
 impl Drop for Team {
     fn drop(&mut self) {
         if let Err(error) = self.destroy() {
-            tracing::debug!("leaving a team to UCC: {error}");
+            tracing::debug!("leaking a UCC team: {error}");
         }
     }
 }

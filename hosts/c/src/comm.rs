@@ -160,7 +160,7 @@ pub unsafe extern "C" fn cclkit_comm_split(
         let (comm, child) = (&given(comm, "comm")?.0, given(child, "child")?);
         if colour < CCLKIT_NO_COLOUR {
             return Err(Error::invalid_argument(format!("the colour {colour} is negative"))
-                .with_help("pass CCLKIT_NO_COLOUR to take no part"));
+                .with_help("pass CCLKIT_NO_COLOUR to join no new communicator"));
         }
         // SAFETY: the caller's promise.
         let config = unsafe { read(config, comm.config().clone()) }?;

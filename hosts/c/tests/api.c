@@ -145,7 +145,7 @@ static void refusals(void) {
     OK(comm_init, device, &id, 0, 1, &newer.known, &other);
     cclkit_comm_destroy(other);
     id.bytes[20] ^= 1;
-    FAILS(INVALID_ARGUMENT, "garbled", comm_init, device, &id, 0, 1, NULL, &other);
+    FAILS(INVALID_ARGUMENT, "corrupted", comm_init, device, &id, 0, 1, NULL, &other);
     FAILS(INVALID_ARGUMENT, "colour -2", comm_split, comm, -2, 0, NULL, &other);
     FAILS(INVALID_ARGUMENT, "feature", device_has, device, 99, &declared);
     FAILS(INVALID_ARGUMENT, "`comm` is null", comm_barrier, NULL, stream);

@@ -73,9 +73,10 @@ impl Ticket {
                 drop(open);
                 // The peers expect the call that this rank now leaves out.
                 comm.abort()?;
-                let text = "timed out behind an earlier call of another group on this device";
+                let text = "timed out waiting for an earlier call of another group on this device";
                 return Err(Error::new(ErrorKind::Timeout, text).with_help(
-                    "this adaptor takes one call at a time, so all ranks must use their groups in one order",
+                    "this adaptor runs one call at a time, so all ranks must \
+                     use their groups in the same order",
                 ));
             }
             self.all.closed.wait_for(&mut open, PERIOD);

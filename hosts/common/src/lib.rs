@@ -68,7 +68,9 @@ pub unsafe fn array<'a, T>(first: *const T, len: usize, name: &str) -> Result<&'
     }
     given((!first.is_null()).then_some(()), name)?;
     if len > isize::MAX as usize / size_of::<T>() {
-        return Err(Error::invalid_argument(format!("`{name}` cannot hold {len} items")));
+        return Err(Error::invalid_argument(format!(
+            "the length of `{name}`, {len}, is too large"
+        )));
     }
     // SAFETY: the caller's promise.
     Ok(unsafe { std::slice::from_raw_parts(first, len) })

@@ -50,7 +50,7 @@ impl<T> Handles<T> {
     fn unknown(&self, handle: usize) -> Error {
         Error::invalid_argument(match handle {
             0 => format!("the {} is null", self.noun),
-            _ => format!("the {} {handle:#x} was destroyed, or never made", self.noun),
+            _ => format!("the {} {handle:#x} was destroyed, or never created", self.noun),
         })
     }
 }

@@ -22,7 +22,7 @@ fn dtype(code: c_int) -> Result<DType> {
 
 fn unknown_op(op: c_int) -> Error {
     Error::invalid_argument(format!(
-        "op {op} is neither built in nor a live op of this communicator"
+        "op {op} is neither built in nor an existing op of this communicator"
     ))
 }
 
@@ -164,7 +164,11 @@ exports!(
             SCALAR_ON_DEVICE => {
                 Value::OnDevice(given((!factor.is_null()).then_some(factor as usize), "scalar")?)
             }
-            _ => return Err(Error::invalid_argument(format!("{residence} is no residence"))),
+            _ => {
+                return Err(Error::invalid_argument(format!(
+                    "{residence} is not a valid ncclScalarResidence_t"
+                )));
+            }
         };
         *op = FIRST_MADE_OP + MADE.fetch_add(1, Ordering::Relaxed).rem_euclid(1 << 30);
         comm.factors.lock().insert(*op, Factor { dtype, value });

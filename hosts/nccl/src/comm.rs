@@ -71,7 +71,7 @@ impl Comm {
     #[inline]
     pub(crate) fn ready(&self) -> Result<&Ready> {
         let early = || {
-            Error::invalid_argument("the communicator's init is not over").with_help(
+            Error::invalid_argument("the communicator's init has not finished").with_help(
                 "end its group, or poll ncclCommGetAsyncError until it gives ncclSuccess",
             )
         };

@@ -88,7 +88,9 @@ exports!(
     ) -> Result<Progress> {
         submit(comm, || {
             if id_count < 1 {
-                return Err(Error::invalid_argument(format!("there are {id_count} ids")));
+                return Err(Error::invalid_argument(format!(
+                    "the number of ids, {id_count}, must be at least 1"
+                )));
             }
             // SAFETY: the caller's promise. Every rank has all ids, and one serves any number.
             unsafe { by_rank(world_size, given(ids, "commIds")?, rank, config) }
@@ -98,7 +100,9 @@ exports!(
     fn ncclCommInitAll(comms: *mut usize, count: c_int, indices: *const c_int) -> Result<()> {
         given((!comms.is_null()).then_some(()), "comm")?;
         if !(1..=cclkit::MAX_WORLD_SIZE as c_int).contains(&count) {
-            return Err(Error::invalid_argument(format!("{count} devices are out of range")));
+            return Err(Error::invalid_argument(format!(
+                "the number of devices, {count}, is out of range"
+            )));
         }
         let devices: Vec<Device> = match indices.is_null() {
             true => (0..count).map(devices::open).collect::<Result<_>>()?,

@@ -41,7 +41,9 @@ exports!(
     fn ncclCommWindowDeregister(comm: usize, window: usize) -> Result<()> {
         COMMS.get(comm)?;
         if window != 0 {
-            return Err(Error::invalid_argument(format!("the window {window:#x} was never made")));
+            return Err(Error::invalid_argument(format!(
+                "the window {window:#x} was never registered"
+            )));
         }
         Ok(())
     }

@@ -283,7 +283,7 @@ static void refusals(void) {
     FAILS(Argument, "0 devices", ncclCommInitAll(&other, 0, NULL));
     OK(ncclCommInitRank(&comm, 1, id, 0));
     id.internal[20] ^= 1;
-    FAILS(Argument, "garbled", ncclCommInitRank(&other, 1, id, 0));
+    FAILS(Argument, "corrupted", ncclCommInitRank(&other, 1, id, 0));
     REQUIRE(other == NULL);
 
     Rank self = attach(comm);

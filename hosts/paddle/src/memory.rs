@@ -74,7 +74,10 @@ entries!(
         // SAFETY: it writes one pointer.
         match unsafe { libc::posix_memalign(given(memory, "ptr")?, ALIGNMENT, bytes) } {
             0 => Ok(()),
-            _ => Err(Error::new(ErrorKind::OutOfMemory, format!("no {bytes} bytes are free"))),
+            _ => Err(Error::new(
+                ErrorKind::OutOfMemory,
+                format!("not enough free memory for {bytes} bytes"),
+            )),
         }
     }
 

@@ -97,7 +97,7 @@ fn vendors(entry: &str, status: c_int) -> Result<()> {
 
 pub(crate) fn set_up(adaptor: Adaptor, vendor: Option<VendorRuntime>) -> Result<()> {
     PLUGIN.set(Plugin { devices: Devices::new(adaptor), vendor }).map_err(|_| {
-        Error::invalid_argument("cclkit serves another of this process's devices already")
+        Error::invalid_argument("cclkit is already used for another device type in this process")
             .with_help("keep libpaddle_cclkit.so out of the folder of a runtime that links to it")
     })
 }

@@ -244,7 +244,7 @@ xccl_entries!(
         let comm = COMMS.get(comm)?;
         let world_size = comm.member.comm().world_size();
         if ranks != world_size {
-            return Err(Error::invalid_argument(format!("{ranks} blocks for {world_size} ranks")));
+            return Err(Error::invalid_argument(format!("the call has {ranks} blocks, but there are {world_size} ranks")));
         }
         // SAFETY: the caller's promise, of one item per rank in each list too.
         unsafe {

@@ -117,7 +117,7 @@ def test_bad_input_is_named_and_changes_nothing():
         ("holds f64, and the output f32", lambda: comm.all_gather(four, four.astype("f4"))),
         ("root -1", lambda: comm.broadcast(four, root=-1)),
         ("do not divide 4", lambda: comm.all_to_all_v(four, [3], four + 0, [4])),
-        ("garbled", lambda: cclkit.Communicator(b"id", 0, 1)),
+        ("corrupted", lambda: cclkit.Communicator(b"id", 0, 1)),
         ("timeout", lambda: cclkit.Communicator.from_launcher(timeout=-1)),
         ("unknown adaptor", lambda: cclkit.Communicator.from_launcher("absent")),
         ("no option", lambda: cclkit.Communicator.from_launcher(options={"speed": 1})),

@@ -96,7 +96,7 @@ def test_a_late_rank_is_left_out_and_told_so():
     def body(rank):
         if rank == 2:
             has_gone_on.wait()
-            with pytest.raises(cclkit.Error, match="this rank is out"):
+            with pytest.raises(cclkit.Error, match="this rank is excluded"):
                 cclkit.torch.shrink()
             return None
         lost = cclkit.torch.shrink(timeout=timedelta(seconds=5))

@@ -322,5 +322,5 @@ pub trait Adaptor: Sized + Send + Sync + 'static {
 
 fn missing(method: &str) -> Error {
     Error::unsupported(format!("`{method}` is declared in the capabilities, but not implemented"))
-        .with_help("implement it, or take it out of `capabilities`")
+        .with_help("implement it, or remove it from `capabilities`")
 }

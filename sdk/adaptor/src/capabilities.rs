@@ -198,7 +198,10 @@ impl Capabilities {
     #[must_use]
     pub fn without_world_sizes(mut self, sizes: &[u32]) -> Self {
         for size in sizes {
-            assert!((1..=64).contains(size), "only world sizes from 1 to 64 can be refused singly");
+            assert!(
+                (1..=64).contains(size),
+                "only world sizes from 1 to 64 can be refused individually"
+            );
             self.0.refused_world_sizes |= 1 << (size - 1);
         }
         self

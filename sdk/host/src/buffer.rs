@@ -61,7 +61,8 @@ impl<T: Element> Buffer<T> {
         let memory = self.memory.as_ref().expect("only Drop takes the memory");
         if memory.device() != stream.device() {
             return Err(Error::invalid_argument(format!(
-                "the buffer is on {:?}, and the stream on another opening or another device, {:?}",
+                "the buffer is on {:?}, but the stream belongs to another device, or to \
+                 another handle of the same device: {:?}",
                 memory.device(),
                 stream.device()
             )));

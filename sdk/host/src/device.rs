@@ -87,7 +87,7 @@ impl Device {
         let start = match bytes {
             0 => Ok(std::ptr::null_mut()),
             _ if isize::try_from(bytes).is_err() => {
-                Err(Error::new(ErrorKind::OutOfMemory, "no machine has that much"))
+                Err(Error::new(ErrorKind::OutOfMemory, "no machine has that much memory"))
             }
             _ => self.0.handle.alloc(bytes),
         };

@@ -80,7 +80,7 @@ pub fn parse_timeout(text: &str) -> Result<Duration> {
         Err(_) => humantime::parse_duration(&text.to_lowercase()).ok(),
     };
     limit.filter(|limit| !limit.is_zero() && *limit <= LONGEST_TIMEOUT).ok_or_else(|| {
-        Error::invalid_argument(format!("{text:?} is not a time above zero and within a year"))
+        Error::invalid_argument(format!("{text:?} is not a time above zero and at most one year"))
             .with_help("give seconds, as in 90, or a unit, as in 500ms or 10min")
     })
 }

@@ -77,7 +77,7 @@ impl Job {
     pub fn set_min_ranks(&mut self, least: usize) -> Result<()> {
         let ranks = self.ranks.len();
         if !(1..=ranks).contains(&least) {
-            let message = format!("{least} is not from 1 to the number of ranks, {ranks}");
+            let message = format!("{least} is not between 1 and the number of ranks, {ranks}");
             return Err(Error::invalid_argument(message));
         }
         self.spare_ranks = ranks - least;

@@ -144,7 +144,7 @@ impl Supervisor<'_> {
             // Nobody may be reading, which must not end the job.
             let _ = writeln!(
                 io::stderr(),
-                "warning: {failure}; the job goes on with {left} of {} ranks",
+                "warning: {failure}; the job continues with {left} of {} ranks",
                 self.running.len()
             );
         }

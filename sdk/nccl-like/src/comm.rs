@@ -129,7 +129,7 @@ impl<V: Vendor> Comm<V> {
             .spawn(move || done.send(shared.release()).is_ok())
             .map_err(|cause| Error::system("starting a thread", cause))?;
         let Ok(outcome) = outcome.recv_timeout(limit) else {
-            tracing::debug!("the communicator's release goes on in the background");
+            tracing::debug!("the communicator is still being released in the background");
             return Ok(());
         };
         drop(releaser.join());

@@ -37,7 +37,7 @@ impl Description {
         }
         let id_bytes = size_of::<V::Id>();
         if id_bytes > MOST_ID_BYTES && !V::ID_BY_POINTER {
-            let message = format!("an id of over {MOST_ID_BYTES} bytes cannot go by value");
+            let message = format!("an id of over {MOST_ID_BYTES} bytes cannot be passed by value");
             return Err(Error::unsupported(message));
         }
         let bind = |prototype: &Prototype| {

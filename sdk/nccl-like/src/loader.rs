@@ -208,7 +208,7 @@ impl SharedLibrary {
 
     fn unfit(&self, cause: &str) -> Error {
         Error::unavailable(attempt(&self.path, cause))
-            .with_help("it is too old, or another library: install a newer one")
+            .with_help("it is too old, or it is a different library; install a newer one")
     }
 
     /// The answer to [`probe`](cclkit_adaptor::Adaptor::probe). A library that exports

@@ -88,7 +88,10 @@ pub fn divide(out: &mut [u8], input: &[u8], dtype: DType, divisor: usize) {
 
 fn shared_count(out: &[u8], inputs: &[&[u8]], dtype: DType) -> usize {
     let bytes = out.len();
-    assert!(bytes.is_multiple_of(dtype.size()), "{bytes} bytes are no whole number of {dtype}");
+    assert!(
+        bytes.is_multiple_of(dtype.size()),
+        "{bytes} bytes are not a whole number of {dtype} elements"
+    );
     assert!(inputs.iter().all(|input| input.len() == bytes), "the buffers differ in length");
     bytes / dtype.size()
 }

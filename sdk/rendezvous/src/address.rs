@@ -144,7 +144,7 @@ fn outward() -> Result<IpAddr> {
             .map(|interface| format!("{} on {}", interface.ip(), interface.name))
             .collect();
         Error::invalid_argument(format!(
-            "cannot tell which of this host's addresses the others reach: [{}]",
+            "cannot tell which of this host's addresses the other hosts can reach: [{}]",
             choices.join(", ")
         ))
         .with_help(HELP)

@@ -70,9 +70,9 @@ impl ControlChannel {
             super::spawn("cclkit-accept", move || accept(listener, secret, ranks, limit))
         });
         let accepting = accepting.transpose()?;
-        let own = self
-            .dial(address)
-            .map_err(|cause| Error::system(format_args!("calling rank 0 at {address}"), cause))?;
+        let own = self.dial(address).map_err(|cause| {
+            Error::system(format_args!("connecting to rank 0 at {address}"), cause)
+        })?;
         let ends = accepting.map(|thread| thread.join().expect("accepting does not panic"));
         Ok((own, ends.transpose()?.unwrap_or_default()))
     }
@@ -100,7 +100,7 @@ fn accept(
     while connections.iter().any(Option::is_none) {
         let Some(left) = limit.checked_sub(started.elapsed()) else {
             let missing = name_ranks((0..ranks).filter(|&rank| connections[rank].is_none()));
-            let text = format!("timed out after {limit:?}: {missing} never called rank 0");
+            let text = format!("timed out after {limit:?}: {missing} never connected to rank 0");
             return Err(Error::new(ErrorKind::Timeout, text));
         };
         for (id, arrival) in poller.poll(left, None) {

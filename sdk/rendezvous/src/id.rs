@@ -95,10 +95,10 @@ impl UniqueId {
             .filter(|id| id.to_bytes() == bytes)
             .ok_or_else(|| {
                 Error::invalid_argument(format!(
-                    "the unique id ({} bytes) is garbled, or not cclkit's",
+                    "the unique id ({} bytes) is corrupted, or was not made by cclkit",
                     bytes.len()
                 ))
-                .with_help("pass all 128 bytes on unchanged, zero bytes too")
+                .with_help("pass all 128 bytes unchanged, including any zero bytes")
             })
     }
 }

@@ -79,7 +79,7 @@ impl Launch {
                     Some(timeout),
                 )
                 .map_err(|cause| {
-                    Error::system("offering the id to the job's ranks", cause)
+                    Error::system("sending the id to the job's ranks", cause)
                         .with_help("only one process of a job may be rank 0")
                 })?;
                 Ok(id)

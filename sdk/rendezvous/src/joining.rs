@@ -107,7 +107,7 @@ impl<'a> Joining<'a> {
     ) -> Result<Option<Result<Message, End>>> {
         let (mut poller, started) = (Poller::new(self.id.secret, None), Instant::now());
         if let Err(cause) = poller.dial(self.id.address, message) {
-            let calling = format_args!("calling the root server at {}", self.id.address);
+            let calling = format_args!("connecting to the root server at {}", self.id.address);
             let end = End::of_dial(&cause).ok_or_else(|| Error::system(calling, cause))?;
             return Ok(Some(Err(end)));
         }
@@ -137,7 +137,11 @@ impl<'a> Joining<'a> {
         let (address, root_process) = (self.id.address, self.root_process());
         let unreachable = |cause| {
             Error::unavailable(format!("cannot reach the root server at {address}: {cause}"))
-                .with_help("an id serves one init, while the process that made it lives; across hosts, set CCLKIT_ADDR to an address of rank 0's host that all can reach")
+                .with_help(
+                    "an id is valid for one init, while the process that made it is running; \
+                     across hosts, set CCLKIT_ADDR to an address of rank 0's host that all can \
+                     reach",
+                )
         };
         match (end, &self.missing) {
             (End::Silent, Some(_)) => self.fail(loss::of_host(format!(
@@ -146,10 +150,15 @@ impl<'a> Joining<'a> {
             (_, Some(_)) => self.fail(loss::of_rank(format!("{root_process} died during init"))),
             (End::Unauthenticated, None) => {
                 Err(Error::invalid_argument(format!("{address} does not know this id's secret"))
-                    .with_help("give every rank the same id or CCLKIT_SECRET; an id serves one init, and another job may hold that address"))
+                    .with_help(
+                        "give every rank the same id or CCLKIT_SECRET; an id is valid for one \
+                         init, and another job may be using that address",
+                    ))
             }
             (End::Silent, None) => Err(unreachable("its host does not answer".into())),
-            (_, None) => Err(unreachable(format!("{root_process} has ended, or the id has been used"))),
+            (_, None) => {
+                Err(unreachable(format!("{root_process} has ended, or the id has been used")))
+            }
         }
     }
 
@@ -165,7 +174,8 @@ impl<'a> Joining<'a> {
             Some(None) => format!("all ranks joined, but no reply reached this one at {address}"),
             None => format!("{} did not answer at {}", self.root_process(), self.id.address),
         };
-        Error::new(ErrorKind::Timeout, format!("timed out after {timeout:?}: {cause}"))
-            .with_help("check that they started; CCLKIT_LOG=debug shows how far each rank got")
+        Error::new(ErrorKind::Timeout, format!("timed out after {timeout:?}: {cause}")).with_help(
+            "check that those ranks started; CCLKIT_LOG=debug shows how far each rank got",
+        )
     }
 }

@@ -243,7 +243,7 @@ impl Monitor {
                         self.fail(format!("rank {rank} cannot be reached at {address}: {cause}"))
                     }
                     None => {
-                        let calling = format_args!("calling rank {rank} at {address}");
+                        let calling = format_args!("connecting to rank {rank} at {address}");
                         self.shared.health.fail(Error::system(calling, cause));
                     }
                 },

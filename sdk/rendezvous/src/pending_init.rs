@@ -132,7 +132,8 @@ impl PendingInit {
                 Err(cause) if End::of_dial(&cause).is_none() => {
                     self.registry.call_again(rank);
                     if now - *self.stalled.get_or_insert(now) >= STALL_TIME {
-                        let calling = format_args!("the root server cannot call rank {rank} back");
+                        let calling =
+                            format_args!("the root server cannot connect back to rank {rank}");
                         self.give_up(&Error::system(calling, cause));
                     }
                     return;

@@ -87,7 +87,7 @@ impl Session {
             > MAX_MESSAGE
         {
             let text = format!(
-                "{} bytes per rank is past the bootstrap's limit of {} MiB in all",
+                "{} bytes per rank exceeds the bootstrap's limit of {} MiB in total",
                 value.len(),
                 MAX_MESSAGE >> 20
             );
@@ -235,7 +235,7 @@ impl Session {
 
 fn already_shrunk() -> Error {
     Error::invalid_argument("shrink has been called on this communicator before")
-        .with_help("shrink the communicator that it gave; if it gave an error, this rank is out")
+        .with_help("shrink the communicator that it returned; if it failed, this rank is excluded")
 }
 
 impl Drop for Session {

@@ -45,7 +45,7 @@ pub(crate) fn unique_id(
 
 fn failed(host: &str, port: u16, cause: io::Error) -> Error {
     Error::system(format_args!("using torchrun's store at {host}:{port}"), cause)
-        .with_help("to do without it, set CCLKIT_ADDR and CCLKIT_SECRET for every rank")
+        .with_help("to run without it, set CCLKIT_ADDR and CCLKIT_SECRET for every rank")
 }
 
 fn connect(host: &str, port: u16, timeout: Duration) -> io::Result<TcpStream> {
@@ -80,7 +80,7 @@ impl Client {
         self.socket.read_exact(&mut length)?;
         let length = u64::from_ne_bytes(length);
         if length > LONGEST_VALUE {
-            return Err(io::Error::other("what answers there is not PyTorch's store"));
+            return Err(io::Error::other("the server there is not PyTorch's store"));
         }
         let mut value = vec![0; length as usize];
         self.socket.read_exact(&mut value).map(|()| value)

@@ -1,6 +1,6 @@
-/* A cclkit plugin in C: the ten required slots over the library in vendor/.
+/* A cclkit plugin in C: the ten required functions, which call the library in vendor/.
  *
- * Each place to change for your own library says CHANGE. cclkit_adaptor.h describes every slot.
+ * Each place to change for your own library says CHANGE. cclkit_adaptor.h describes each function.
  * An older host's structs are shorter: test CCLKIT_HAS_FIELD before a field that is marked "Since".
  */
 #include <limits.h>
@@ -8,7 +8,7 @@
 
 #include <cclkit_adaptor.h>
 
-/* CHANGE: your header, and below it every demo call for the one that does the same. */
+/* CHANGE: your header, and replace each demo call below with your library's call. */
 #include "demo.h"
 
 #define LENGTH(array) (sizeof(array) / sizeof *(array))
@@ -61,7 +61,7 @@ static cclkit_status check(demoResult_t result, cclkit_error *error) {
         if (tried != CCLKIT_OK) return tried; \
     } while (0)
 
-/* Any thread may call a slot, and the library keeps a current device for each. */
+/* Any thread may call these functions, and the library keeps a current device for each. */
 static cclkit_status bind_device(const struct device *device, cclkit_error *error) {
     return check(demoSetDevice(device->index), error);
 }
@@ -111,7 +111,7 @@ static cclkit_status init_comm(void *device, const cclkit_init *init, void **joi
     demoUniqueId id = {{0}};
     demoComm_t comm;
     TRY(bind_device(device, error));
-    /* Rank 0 makes the library's id, and the bootstrap carries it, at any length, to the rest. */
+    /* Rank 0 makes the library's id, and the bootstrap sends it to the other ranks. */
     if (init->rank == 0) TRY(check(demoGetUniqueId(&id), error));
     TRY(init->bootstrap->broadcast(init->bootstrap, 0, &id, sizeof id));
     TRY(check(demoCommInitRank(&comm, (int)init->world_size, id, (int)init->rank), error));
@@ -127,7 +127,7 @@ static cclkit_status all_reduce(void *device, void *comm, const cclkit_collectiv
     return check(result, error);
 }
 
-/* Only u8 is declared for these two, so the host moves every other dtype as bytes. */
+/* Only u8 is declared for these two, so the host sends every other dtype as bytes. */
 static cclkit_status send_bytes(void *device, void *comm, const cclkit_transfer *call, void *stream,
                                 cclkit_error *error) {
     return check(demoSend(call->buffer, call->count, demoUint8, call->peer, comm, stream), error);
@@ -142,7 +142,7 @@ static void destroy_stream(void *device, void *stream) { demoStreamDestroy(strea
 
 static void destroy_comm(void *device, void *comm) { demoCommDestroy(comm); }
 
-/* CHANGE: your library's limits and promises. cclkit supplies what is not declared here. */
+/* CHANGE: your library's limits and features. cclkit supplies what is not declared here. */
 static cclkit_status declare(void *device, cclkit_capabilities *can, cclkit_error *error) {
     uint32_t reduced = 0;
     for (size_t i = 0; i < LENGTH(dtypes); i++) reduced |= 1u << dtypes[i].cclkit;

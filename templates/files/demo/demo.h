@@ -1,4 +1,4 @@
-/* A small vendor SDK that holds the place of yours: a device runtime, and a collective library
+/* A small demo SDK that stands in for yours: a device runtime, and a collective library
  * with NCCL's calls. Its devices are this machine's memory, and its links are Unix sockets.
  *
  * A call that takes a stream only enqueues. The stream's own thread does the work, in order, and
@@ -88,7 +88,7 @@ demoResult_t demoBroadcast(const void *send, void *recv, size_t count, demoDataT
 demoResult_t demoAllGather(const void *send, void *recv, size_t count, demoDataType_t type,
                            demoComm_t comm, demoStream_t stream);
 
-/* A send may hold its stream until the peer receives. */
+/* A send may block its stream until the peer receives. */
 demoResult_t demoSend(const void *buffer, size_t count, demoDataType_t type, int peer,
                       demoComm_t comm, demoStream_t stream);
 demoResult_t demoRecv(void *buffer, size_t count, demoDataType_t type, int peer, demoComm_t comm,

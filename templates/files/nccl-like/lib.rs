@@ -1,4 +1,4 @@
-//! A cclkit adaptor for a library with NCCL's calls. Each place to change says `CHANGE`.
+//! A cclkit adaptor for a library with NCCL's calls. A `CHANGE` comment marks each place to change.
 
 use std::ffi::{c_char, c_int, c_void};
 
@@ -30,7 +30,7 @@ struct Device(Runtime, c_int);
 // SAFETY: the library has NCCL's prototypes and those above, and the host passes live handles.
 unsafe impl Vendor for Device {
     const NAME: &str = "{{name}}";
-    // CHANGE: your library's file, its symbols and its numbers. `Vendor` has more to say them with.
+    // CHANGE: your library's file, its symbols and its numbers. `Vendor` has more settings.
     const LIBRARY: &[&str] = &["libdemo.so"];
     const PREFIX: &str = "demo";
     const DTYPES: &[(DType, i32)] = {

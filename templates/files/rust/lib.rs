@@ -22,10 +22,10 @@ struct Device(c_int);
 struct Stream(sys::demoStream_t);
 struct Comm(sys::demoComm_t);
 
-// CHANGE: every `sys::demo…` call, for the one in your library that does the same.
+// CHANGE: replace each `sys::demo…` call with your library's call.
 impl Adaptor for Device {
     const NAME: &'static str = "{{name}}";
-    // If you serve a stream from a thread, start that with `cclkit_adaptor::thread_builder`.
+    // If a thread runs a stream's work, start it with `cclkit_adaptor::thread_builder`.
     type Stream = Stream;
     type Comm = Comm;
 
@@ -77,7 +77,7 @@ impl Adaptor for Device {
 
     fn init(&self, init: &Init<'_>) -> Result<Comm> {
         self.bind()?;
-        // Rank 0 makes the library's id, and the bootstrap carries it, at any length, to the rest.
+        // Rank 0 makes the library's id, and the bootstrap sends it to the other ranks.
         let mut bytes = [0_u8; size_of::<sys::demoUniqueId>()];
         if init.rank == 0 {
             // SAFETY: `bytes` has an id's size and alignment.
@@ -110,7 +110,7 @@ impl Adaptor for Device {
         check(unsafe { sys::demoRecv(call.buffer, bytes, sys::demoUint8, peer, comm.0, stream.0) })
     }
 
-    // CHANGE: your library's limits and promises. cclkit supplies what is not declared here.
+    // CHANGE: your library's limits and features. cclkit supplies what is not declared here.
     fn capabilities(&self) -> Capabilities {
         let dtypes = DType::KNOWN.iter().copied().filter(|&dtype| vendor_dtype(dtype).is_ok());
         let ops = Op::KNOWN.iter().copied().filter(|&op| vendor_op(op).is_ok());

@@ -33,7 +33,7 @@ fn bad_options_are_refused_on_every_rank_with_their_cause() {
     for (options, cause) in [
         ("islands=shm:2+", "names no adaptor"),
         ("islands=:2", "names no adaptor"),
-        ("islands=shm+sim:2", "\"shm\" needs its ranks"),
+        ("islands=shm+sim:2", "\"shm\" needs a number of ranks"),
         ("islands=shm:0+sim", "\"0\" is not a number of ranks"),
         ("islands=shm:1+sim:two", "\"two\" is not a number of ranks"),
         ("islands=shm:1+sin:2", "unknown adaptor \"sin\""),
@@ -41,7 +41,7 @@ fn bad_options_are_refused_on_every_rank_with_their_cause() {
         ("islands=mixed", "a part of itself"),
         ("link=mixed", "a part of itself"),
         ("link=wire", "option link=wire: unknown adaptor"),
-        ("link=sim", "takes no host memory"),
+        ("link=sim", "does not support host memory"),
         ("island=shm", "has an option \"island\""),
         ("islands=shm:1+sim,shm.seed=1", "has an option \"shm.seed\""),
     ] {

@@ -19,7 +19,7 @@ fn share(timeout: Duration) -> Result<UniqueId> {
         true => Ok(()),
         false => Err(Error::new(
             ErrorKind::Timeout,
-            format!("timed out after {timeout:?}: not every rank has come"),
+            format!("timed out after {timeout:?}: not every rank has joined"),
         )),
     };
     let failed = |error: Error| {

@@ -138,8 +138,8 @@ impl Mpi {
 
     pub(crate) fn check_intact(&self) -> Result<()> {
         if self.abandoned.load(SeqCst) {
-            let text =
-                "this process cannot use MPI any more, since an earlier call failed half done";
+            let text = "this process cannot use MPI any more, since an earlier \
+                 call failed before it was complete";
             return Err(Error::new(ErrorKind::Cancelled, text)
                 .with_help("that call's error says why; start the job again"));
         }

@@ -39,7 +39,8 @@ pub fn draft(name: &str, libraries: &[PathBuf], headers: &[PathBuf]) -> Result<D
     let library = find(&given, "AllReduce", PROTOTYPES).ok_or_else(|| {
         let file = libraries.first().map_or(Path::new("the library"), |it| it).display();
         Error::invalid_argument(format!("{file} exports no function like ncclAllReduce")).with_help(
-            "give the collective library itself; one that is not shaped like NCCL needs --template rust or c",
+            "give the collective library itself; one whose API is not like \
+             NCCL's needs --template rust or c",
         )
     })?;
     if !headers.is_empty()
@@ -111,7 +112,7 @@ impl<'a> Writer<'a> {
         self.out.guess(
             "features",
             "[]",
-            "promises such as \"spans_hosts\", \"shared_device\" and \"self_send\"",
+            "features such as \"spans_hosts\", \"shared_device\" and \"self_send\"",
         );
     }
 
@@ -172,7 +173,11 @@ impl<'a> Writer<'a> {
         if family.symbols.contains_key("StreamQuery") || family.symbols.contains_key("EventQuery") {
             self.numbers(&NOT_READY, self.constants(query.map(|it| &it.result), family), "CUDA");
         } else {
-            self.out.set_from("not_ready", "[]", "it has no function that only asks");
+            self.out.set_from(
+                "not_ready",
+                "[]",
+                "no function that queries without waiting was found",
+            );
         }
         let kind = ["MemcpyAsync", "Memcpy"]
             .into_iter()
@@ -290,7 +295,7 @@ impl<'a> Writer<'a> {
                 Some((name, None)) if may_lack => self.out.guess(
                     key.name,
                     false,
-                    &format!("the value of {name} could not be worked out"),
+                    &format!("the value of {name} could not be determined"),
                 ),
                 None if may_lack => lacking.push(key.name),
                 _ => self.out.guess(

@@ -82,7 +82,7 @@ impl Stream {
     pub fn from_handle(handle: usize) -> Result<Self> {
         let owner = STREAMS.lock().get(&handle).and_then(Weak::upgrade);
         owner.map(Self).ok_or_else(|| {
-            Error::invalid_argument(format!("{handle:#x} is not the handle of a living stream"))
+            Error::invalid_argument(format!("{handle:#x} is not the handle of an existing stream"))
         })
     }
 

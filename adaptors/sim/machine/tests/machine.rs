@@ -117,7 +117,7 @@ fn a_handle_names_its_stream_until_the_stream_is_dropped() {
     let handle = rank.stream.handle();
     assert_eq!(Stream::from_handle(handle).unwrap().device(), 3);
     drop(rank);
-    assert_refused(Stream::from_handle(handle), "living stream");
+    assert_refused(Stream::from_handle(handle), "existing stream");
 }
 
 #[test]

@@ -41,8 +41,8 @@ fn bad_arguments_are_refused_by_name_and_leave_the_communicator_whole() {
             (raw(Call::AllToAll, at(0), at(0), 4), "buffers overlap"),
             (raw(Call::AllReduce, std::ptr::null(), at(0), 4), "the send buffer is null"),
             (raw(Call::AllReduce, at(0), at(18), 4), "not aligned"),
-            (raw(Call::AllGather, at(0), at(0), usize::MAX / 4), "more than any"),
-            (raw(Call::Barrier, at(0), at(0), 4), "a method of its own"),
+            (raw(Call::AllGather, at(0), at(0), usize::MAX / 4), "too large for any"),
+            (raw(Call::Barrier, at(0), at(0), 4), "a separate method"),
             (
                 batch(&[
                     Transfer::send(at(0), 4, DType::F32, peer),

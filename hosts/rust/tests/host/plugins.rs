@@ -37,11 +37,14 @@ fn a_null_slot_that_is_required_or_declared_is_named() {
     let folder = tempdir().unwrap();
     assert_says(
         &Adaptor::find(&build(&folder, "a", &["NO_RECV"])).unwrap_err(),
-        "lacks a required slot: recv",
+        "lacks a required function: recv",
     );
     let boaster =
         Adaptor::find(&build(&folder, "b", &["FEATURES=1<<CCLKIT_FEATURE_ABORT"])).unwrap();
-    assert_says(&boaster.open(&Open::new(0)).unwrap_err(), "a slot that is null: abort");
+    assert_says(
+        &boaster.open(&Open::new(0)).unwrap_err(),
+        "a function whose pointer is null: abort",
+    );
 }
 
 #[test]

@@ -34,7 +34,7 @@ fn a_stopped_rank_that_comes_back_after_the_job_is_told_that_it_is_out() {
     }
     ranks[0].signal(Signal::CONT);
     let line = ranks[0].says("result");
-    assert!(line.contains("shrink: this rank is out"), "{line}");
+    assert!(line.contains("shrink: this rank is excluded"), "{line}");
 }
 
 #[test]

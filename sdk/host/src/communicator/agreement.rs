@@ -90,8 +90,9 @@ pub(super) fn compare_calls(session: &Session, own: Summary) -> Result<()> {
         name_ranks(few),
         name_ranks(most)
     );
-    Err(Error::invalid_argument(text)
-        .with_help("every rank must make the same calls in the same order; no data has moved"))
+    Err(Error::invalid_argument(text).with_help(
+        "every rank must make the same calls in the same order; no data was transferred",
+    ))
 }
 
 pub(super) fn compare_blocks(session: &Session, call: &AllToAllV<'_>) -> Result<()> {

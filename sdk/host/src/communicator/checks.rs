@@ -40,7 +40,7 @@ fn span(
     // No address space comes near this, and below it the product cannot overflow.
     let end = start.wrapping_add(elements.wrapping_mul(dtype.size()));
     if elements >= 1 << 60 || end < start {
-        return refuse(move || format!("a count of {count} is more than any {role} buffer holds"));
+        return refuse(move || format!("a count of {count} is too large for any {role} buffer"));
     }
     if start == 0 {
         return refuse(move || format!("the {role} buffer is null"));
@@ -60,7 +60,7 @@ fn overlap(one: &Range<usize>, other: &Range<usize>) -> bool {
 
 #[cold]
 pub(super) fn no_collective() -> Error {
-    Error::invalid_argument("this call has a method of its own, and takes no Collective")
+    Error::invalid_argument("this call has a separate method, and does not take a Collective")
 }
 
 /// The call as an adaptor may see it: with its unused fields cleared.
@@ -86,7 +86,8 @@ pub fn collective(call: &Collective, rank: usize, world_size: usize) -> Result<C
         span("recv", call.recv, clean.recv_blocks(rank, world_size), call.count, call.dtype)?;
     if overlap(&send, &recv) && !clean.is_in_place(rank) {
         return refuse(|| {
-            "the send and recv buffers overlap, and not in this call's in-place form".into()
+            "the send and recv buffers overlap, but not as this call's in-place form requires"
+                .into()
         });
     }
     if send.is_empty() {
@@ -116,7 +117,7 @@ pub(super) fn all_to_all_v(call: &AllToAllV<'_>, rank: usize, world_size: usize)
         if let Some(offset) =
             offsets.iter().find(|offset| offset.checked_mul(call.dtype.size()).is_none())
         {
-            return refuse(|| format!("a {role} offset of {offset} is more than any buffer holds"));
+            return refuse(|| format!("a {role} offset of {offset} is too large for any buffer"));
         }
     }
     let blocks: Vec<Transfer> =
@@ -142,7 +143,8 @@ pub fn transfer(transfer: &Transfer, rank: usize, world_size: usize) -> Result<(
     if transfer.peer == rank {
         return refuse(|| {
             format!(
-                "rank {rank} is its own peer, which works only in a batch that holds both the send and the recv"
+                "rank {rank} is its own peer, which works only in a batch that \
+                 contains both the send and the recv"
             )
         });
     }

@@ -162,7 +162,8 @@ fn change_stream(last: &mut LastCall, owner: Owner<'_>, stream: &Stream) -> Resu
     let Owner { device, health } = owner;
     if stream.device() != device {
         return Err(crate::Error::invalid_argument(format!(
-            "the communicator is on {device:?}, and the stream on another opening or another device, {:?}",
+            "the communicator is on {device:?}, but the stream belongs to another device, \
+             or to another handle of the same device: {:?}",
             stream.device()
         )));
     }

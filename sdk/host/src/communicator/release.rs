@@ -44,7 +44,7 @@ pub(super) fn failed(
 pub(super) fn leak(health: &Health, routes: Routes) {
     tracing::debug!(
         rank = health.record.rank,
-        "leaking the adaptor's side of the communicator {:?}",
+        "leaking the adaptor's resources for the communicator {:?}",
         health.name
     );
     std::mem::forget(routes);

@@ -40,7 +40,10 @@ impl DeviceHandle {
         if let Some((factory, adaptor)) = &table.factory {
             let opened = factory.open(request)?;
             if opened.adaptor() != *adaptor {
-                return Err(Error::new(ErrorKind::Internal, "the device is not its table's"));
+                return Err(Error::new(
+                    ErrorKind::Internal,
+                    "the opened device belongs to another adaptor",
+                ));
             }
             raw.0 = opened.into_raw();
         } else {

@@ -29,9 +29,9 @@ impl Quota {
         match self.held.fetch_update(Relaxed, Relaxed, |held| (held < most).then_some(held + 1)) {
             Ok(_) => Ok(Permit(Arc::clone(&self.held))),
             Err(_) => Err(Error::unsupported(format!(
-                "the device holds {most} {things} already, which is the adaptor's limit"
+                "the device already has {most} {things}, which is the adaptor's limit"
             ))
-            .with_help(format!("release one first; derived calls hold {things} of their own"))),
+            .with_help(format!("release one first; derived calls also use {things}"))),
         }
     }
 }

@@ -34,7 +34,7 @@ fn to_error(status: cclkit_status, reported: Option<Error>) -> Error {
         Err(_) => (ErrorKind::Vendor, i64::from(status.cast_signed())),
     };
     let Some(reported) = reported else {
-        return Error::new(kind, format!("the adaptor failed ({kind}) and gave no text"))
+        return Error::new(kind, format!("the adaptor failed ({kind}) and gave no error message"))
             .with_vendor_code(code);
     };
     let code = reported.vendor_code().unwrap_or(code);

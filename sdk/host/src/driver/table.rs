@@ -53,10 +53,10 @@ impl Table {
         let missing = null_slots!(slots, open alloc free copy create_stream stream_sync init all_reduce send recv);
         if !missing.is_empty() {
             return Err(Error::unavailable(format!(
-                "adaptor {name:?} lacks a required slot: {}",
+                "adaptor {name:?} lacks a required function: {}",
                 missing.join(", ")
             ))
-            .with_help("fill in every slot from `open` to `recv`"));
+            .with_help("set every function pointer from `open` to `recv`"));
         }
         let option_keys = keys
             .split(',')
@@ -181,6 +181,8 @@ impl Table {
 
 #[cold]
 pub(super) fn null_slot(name: &str) -> Error {
-    Error::unsupported(format!("the adaptor's capabilities need a slot that is null: {name}"))
-        .with_help("fill it in, or take it out of the capabilities")
+    Error::unsupported(format!(
+        "the adaptor's capabilities need a function whose pointer is null: {name}"
+    ))
+    .with_help("implement it, or remove it from the capabilities")
 }

@@ -126,10 +126,11 @@ fn find(choice: &str) -> Result<Adaptor> {
     match name {
         Some(name) => pick(held, &plain(name)).map_err(|error| error.context(file)),
         None if held.len() == 1 => Ok(held.remove(0)),
-        None => {
-            Err(Error::invalid_argument(format!("{file} holds several adaptors: {}", names(&held)))
-                .with_help(format!("choose one, as in {file}#{}", held[0].name())))
-        }
+        None => Err(Error::invalid_argument(format!(
+            "{file} contains several adaptors: {}",
+            names(&held)
+        ))
+        .with_help(format!("choose one, as in {file}#{}", held[0].name()))),
     }
 }
 
@@ -153,7 +154,10 @@ fn find_by_name(name: &str) -> Result<Adaptor> {
         None if reasons.is_empty() => {
             error.with_help("give a plugin's path, or add its folder to CCLKIT_PLUGIN_PATH")
         }
-        None => error.with_help(format!("it may be among these: {}", reasons.join("; "))),
+        None => error.with_help(format!(
+            "it may be in a file that could not be loaded: {}",
+            reasons.join("; ")
+        )),
         Some(_) => error,
     })?;
     reasons.iter().for_each(|reason| tracing::warn!("{reason}"));
@@ -173,7 +177,7 @@ fn pick(adaptors: Vec<Adaptor>, name: &str) -> Result<Adaptor> {
                 "several adaptors are named {name:?}: {}",
                 origins.join(" and ")
             ))
-            .with_help("choose one by its path, or take the other out of CCLKIT_PLUGIN_PATH"))
+            .with_help("choose one by its path, or remove the other from CCLKIT_PLUGIN_PATH"))
         }
     }
 }

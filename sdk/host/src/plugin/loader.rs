@@ -78,7 +78,7 @@ fn open(path: &Path) -> Result<Vec<Adaptor>> {
 }
 
 fn no_plugin(reason: &str) -> Error {
-    Error::unavailable(format!("it is a shared object, but no cclkit plugin: {reason}"))
+    Error::unavailable(format!("it is a shared object, but not a cclkit plugin: {reason}"))
         .with_help("a Rust plugin calls register_adaptor!; one in C defines cclkit_plugin_entry")
 }
 

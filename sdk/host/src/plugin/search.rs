@@ -54,7 +54,7 @@ pub(super) fn on_path() -> (Vec<PathBuf>, Vec<BrokenPlugin>) {
                     "CCLKIT_PLUGIN_PATH: cannot read the folder {}: {cause}",
                     folder.display()
                 ))
-                .with_help("list folders that exist, parted by colons");
+                .with_help("list folders that exist, separated by colons");
                 unreadable.push(BrokenPlugin { path: folder, error });
             }
         }

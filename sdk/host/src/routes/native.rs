@@ -191,7 +191,10 @@ impl Native {
             Traffic::User => Ok(&self.handle),
             Traffic::Collective => {
                 self.handle.collective_comm.get().map(|comm| &**comm).ok_or_else(|| {
-                    Error::new(ErrorKind::Internal, "a route moves messages that its plan does not")
+                    Error::new(
+                        ErrorKind::Internal,
+                        "a derived call sends messages, but has no communicator for them",
+                    )
                 })
             }
         }

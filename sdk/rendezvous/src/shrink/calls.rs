@@ -86,7 +86,7 @@ impl<'a> Calls<'a> {
             }
             Err(cause) => match End::of_dial(&cause) {
                 Some(end) => self.refused.extend((end == End::Refused).then_some(rank)),
-                None => return Err(Error::system(format_args!("calling {address}"), cause)),
+                None => return Err(Error::system(format_args!("connecting to {address}"), cause)),
             },
         }
         Ok(())

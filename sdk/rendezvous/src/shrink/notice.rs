@@ -18,7 +18,7 @@ const CONNECT_TIME: Duration = Duration::from_millis(200);
 const RETRY_TIME: Duration = Duration::from_secs(1);
 
 pub(super) fn secret(shared: &Secret, rank: u32) -> Secret {
-    blake3::keyed_hash(shared, format!("rank {rank} is out").as_bytes()).into()
+    blake3::keyed_hash(shared, format!("rank {rank} is excluded").as_bytes()).into()
 }
 
 /// Notices that cannot be delivered now are tried again, until the result is dropped.
@@ -36,7 +36,7 @@ pub(super) fn send(shared: Secret, mut ranks: Vec<Contact>) -> Option<Sender<Inf
         }
     };
     if let Err(error) = spawn("cclkit-notice", retry) {
-        cclkit_adaptor::tracing::warn!("telling the lost ranks that they are out: {error}");
+        cclkit_adaptor::tracing::warn!("telling the lost ranks that they are excluded: {error}");
     }
     Some(wanted)
 }

@@ -94,8 +94,14 @@ pub(super) struct RollCall<'a> {
 }
 
 pub(super) fn left_out() -> Error {
-    Error::new(ErrorKind::Remote, "this rank is out: the other ranks have gone on without it")
-        .with_help("end this process; it was stopped, cut off or late while the others shrank the communicator")
+    Error::new(
+        ErrorKind::Remote,
+        "this rank is excluded: the other ranks have continued without it",
+    )
+    .with_help(
+        "end this process; it was stopped, disconnected or late while \
+             the others shrank the communicator",
+    )
 }
 
 impl<'a> RollCall<'a> {
@@ -269,7 +275,8 @@ impl<'a> RollCall<'a> {
             let (silent, present) =
                 (name(&self.history.rivals(self.size, present)?), name(present));
             let text = format!(
-                "no majority: after {limit:?} only {present} had come, and {silent} may be going on elsewhere"
+                "no majority: after {limit:?} only {present} had called shrink, and \
+                 {silent} may be continuing separately"
             );
             return Some(Error::new(ErrorKind::Timeout, text).with_help(
                 "check the network between them, and that every rank calls shrink; then restart the job",
@@ -282,7 +289,7 @@ impl<'a> RollCall<'a> {
             (false, _) => (ErrorKind::Remote, format!("{} died or left", name(&dead))),
             _ => (
                 ErrorKind::Timeout,
-                format!("timed out after {limit:?}: {} never came", name(&missing)),
+                format!("timed out after {limit:?}: {} never called shrink", name(&missing)),
             ),
         };
         Some(Error::new(kind, text).with_help(help))

@@ -105,7 +105,7 @@ fn a_silent_rank_is_told_that_it_is_out_even_after_the_others_have_ended() {
     // It has no vote in the next shrink.
     sessions.pop();
     drop(survive(sessions, PATIENT, &[1]));
-    assert_fails(shrink(&stopped, PATIENT), "this rank is out");
+    assert_fails(shrink(&stopped, PATIENT), "this rank is excluded");
     assert_fails(shrink(&stopped, PATIENT), "has been called on this communicator before");
 }
 
@@ -113,7 +113,10 @@ fn a_silent_rank_is_told_that_it_is_out_even_after_the_others_have_ended() {
 fn half_of_the_ranks_do_not_go_on_while_the_rest_are_silent() {
     let sessions = world(4);
     for outcome in in_parallel(&sessions[2..], |session| shrink(session, HASTY)) {
-        assert_fails(outcome, "only ranks 2 and 3 had come, and ranks 0 and 1 may be going on");
+        assert_fails(
+            outcome,
+            "only ranks 2 and 3 had called shrink, and ranks 0 and 1 may be continuing",
+        );
     }
 }
 

@@ -36,7 +36,8 @@ impl Token {
     pub(super) fn error(&self, fault: &str) -> Error {
         let place = format!("{}:{}", self.file.display(), self.line);
         Error::invalid_argument(format!("{place}: the header does not parse: {fault}")).with_help(
-            "correct it, or give what `c++ -E -dD` makes of it; with no --header, you fill in its values by hand",
+            "correct it, or give the output of `c++ -E -dD` for it; with no \
+             --header, you fill in its values by hand",
         )
     }
 }
