@@ -7,31 +7,35 @@ use crate::{
     AllToAllV, Capabilities, Collective, Error, Init, Library, Memcpy, Open, RankEnvironment,
     ReduceLocal, Result, Scale, Transfer,
 };
+#[cfg(doc)]
+use crate::{ErrorKind, Feature};
 
 /// How a wait with a time limit ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub enum Progress {
-    /// The work is finished.
+    /// The work has finished.
     Done,
-    /// Not yet; the host will ask again.
+    /// The work has not finished yet. The host will ask again.
     Pending,
 }
 
-/// A point in a stream's work, from [`Adaptor::record_event`]. `Drop` releases it, maybe before
-/// it is reached.
+/// An event is a point in the work of a stream, as in CUDA. [`Adaptor::record_event`] creates it.
+/// The host may destroy it before the stream has reached it.
 pub trait Event<Stream>: Send + Sync {
-    /// Waits up to `limit` for the point to be reached. A zero limit only asks.
+    /// Waits up to the time limit for the stream to reach the event. With a limit of zero, it only
+    /// checks.
     fn sync(&self, limit: Duration) -> Result<Progress>;
 
-    /// Holds back later work on `stream` until the point is reached.
+    /// Makes the later work on `stream` wait until the event is reached, as `cudaStreamWaitEvent`
+    /// does.
     fn hold(&self, stream: &Stream) -> Result<()>;
 }
 
-/// Captured work, from [`Adaptor::end_capture`]. `Drop` releases it, maybe before its launches have
-/// finished.
+/// A graph is captured work, as in CUDA. [`Adaptor::end_capture`] creates it. The host may destroy
+/// it before its launches have finished.
 pub trait Graph<Stream>: Send + Sync {
-    /// Puts the captured work on `stream`, which need not be the one that was captured.
+    /// Enqueues the captured work on `stream`, which can differ from the stream that was captured.
     ///
     /// # Safety
     /// As the [trait](Adaptor#safety-of-calls) says, for each captured call.
@@ -51,82 +55,95 @@ macro_rules! optional_calls {
     )+};
 }
 
-/// One open device of a vendor's collective library.
+/// An adaptor connects a vendor's collective library to cclkit. The host is the part of cclkit that
+/// calls it.
 ///
-/// Ten methods are required. The host calls an optional one only where
-/// [`capabilities`](Self::capabilities) declares it, and derives what is missing. Whatever a later
-/// release adds to this trait is optional too.
+/// The ten functions from [`Adaptor::open`] to [`Adaptor::recv`] are required. All others are
+/// optional, and so is every function that a later release adds. The host calls an optional
+/// function that does work on the device only if [`Adaptor::capabilities`] declares it, and builds
+/// the missing collectives from the others.
+///
+/// In Rust, a value of this type is one open device. Its `Drop` closes the device, and the `Drop`
+/// of each other type destroys that object.
 ///
 /// # Order
-/// A call that takes a stream happens after the earlier work on that stream, and before the later.
-/// It may return at once, or block until the peers have made the matching call, watching
-/// [`Init::cancel`] if it can. `send` may wait for its `recv`.
+/// A call that takes a stream happens after the earlier work on that stream, and before the later
+/// work. It may return at once, or block until the peers have made the matching call. While it
+/// blocks, it should check [`Init::cancel`]. A `send` may wait for its `recv`.
 ///
 /// # Threads
-/// Any thread may call. The host makes one call at a time on a communicator, and by default one
-/// at a time across the communicators of a device; [`Feature::Threads`](crate::Feature::Threads)
-/// and [`Feature::IndependentTransfers`](crate::Feature::IndependentTransfers) lift that. `init`,
-/// `abort`, `async_error` and the methods on memory and streams may come at any time.
+/// Any thread may call. The host makes one call at a time on a communicator. By default, it also
+/// makes one call at a time across the communicators of a device. [`Feature::Threads`] and
+/// [`Feature::IndependentTransfers`] allow more. `init`, `abort`, `async_error` and the functions
+/// for memory and streams may be called at any time.
 ///
 /// # Lifetimes
-/// The host drops streams, events and communicators before their device. It drops a stream or
-/// communicator, or frees memory, only once the work that uses it has finished; after a failure
-/// it leaks what it cannot be sure of.
+/// The host destroys streams, events and communicators before it closes their device. It destroys a
+/// stream or a communicator, or frees memory, only after the work that uses it has finished. After
+/// a failure, it does not release anything that may still be in use.
 ///
 /// # Graph capture
-/// With [`Feature::Capture`](crate::Feature::Capture), a call or a copy on the device that is made on
-/// a stream that is being captured is recorded, and runs at each launch of the graph. It may still
-/// wait for its peers in order to connect. `init` may come during a capture, and other threads may
-/// ask about earlier events; neither may break it. The host does not see a framework's launches, so
-/// the adaptor keeps the launches and the other calls of one communicator in the order in which they
-/// were made, on whichever streams they are, as NCCL does.
+/// This section applies with [`Feature::Capture`]. On a stream that is being captured, a call or a
+/// copy within the device is recorded, and runs at each launch of the graph. The call may still
+/// wait for its peers in order to connect. During a capture, the host may call `init`, and other
+/// threads may query earlier events. Neither may break the capture.
+///
+/// The host does not see a framework launch a graph. So the adaptor must keep the launches and the
+/// other calls of one communicator in the order in which they were made, even on different streams,
+/// as NCCL does.
 ///
 /// # Safety of calls
-/// The caller of an `unsafe` method has checked the arguments, passes only what the capabilities
-/// declare, and keeps every buffer valid and otherwise untouched until the stream has passed the
-/// call. Buffers are aligned to their element, and need not come from `alloc`.
+/// The host has checked the arguments of each call, and passes only what the capabilities declare.
+/// It keeps every buffer valid, and does not touch it, until the call has finished on its stream.
+/// Buffers are aligned to the size of their elements, and they do not always come from `alloc`.
 #[expect(unused_variables, reason = "the defaults name their arguments for the docs")]
 pub trait Adaptor: Sized + Send + Sync + 'static {
-    /// The name that users select it by: lower-case letters, digits and `_`.
+    /// The name by which users select the adaptor. It consists of lower-case letters, digits and
+    /// `_`.
     const NAME: &'static str;
 
-    /// The option keys that it reads. It is given no other; `"*"` lets all through.
+    /// The keys of the options that the adaptor reads. The host passes it no other keys, unless one
+    /// of them is `*`.
     const OPTIONS: &'static [&'static str] = &[];
 
-    /// A queue of work on the device.
+    /// A stream is a queue of work on the device. The host destroys it after its work has finished.
     type Stream: Send + Sync + 'static;
 
-    /// One rank's end of a communicator.
+    /// A communicator, as one rank sees it. When the host destroys it, it must release everything
+    /// that it holds.
     type Comm: Send + Sync + 'static;
 
-    /// Opens a device. A process may open several, and the same one more than once.
+    /// Opens a device. A process may open several devices, and the same device more than once.
     fn open(request: &Open) -> Result<Self>;
 
-    /// Allocates device memory, aligned to 8 bytes at least. `bytes` is never zero.
+    /// Allocates device memory that is aligned to at least 8 bytes. `bytes` is never zero.
     fn alloc(&self, bytes: usize) -> Result<*mut c_void>;
 
-    /// Frees device memory.
+    /// Frees memory that [`Adaptor::alloc`] returned for the same number of `bytes`. No work uses
+    /// it any more.
     ///
     /// # Safety
-    /// `memory` came from [`alloc`](Self::alloc) with these `bytes`, and nothing uses it any more.
+    /// The caller guarantees both of these conditions.
     unsafe fn free(&self, memory: *mut c_void, bytes: usize) -> Result<()>;
 
-    /// Copies to, from or on the device.
+    /// Copies to, from or within the device, in order with the other work on `stream`. Host memory,
+    /// too, stays valid until the copy has finished.
     ///
     /// # Safety
-    /// As the [trait](Adaptor#safety-of-calls) says, for host memory too.
+    /// As the [trait](Adaptor#safety-of-calls) says.
     unsafe fn copy(&self, copy: Memcpy, stream: &Self::Stream) -> Result<()>;
 
-    /// Makes a stream.
+    /// Creates a stream.
     fn create_stream(&self) -> Result<Self::Stream>;
 
-    /// Waits up to `limit` for the work on `stream`. A zero limit only asks.
+    /// Waits up to the time limit for the work on `stream`. With a limit of zero, it only checks.
     ///
-    /// It may answer [`Progress::Pending`] early. If the library can only wait without a limit,
-    /// do that: the host then prints a time-out that it cannot return.
+    /// Unfinished work is not an error: report that it is pending, and the host calls again. The
+    /// function may do so before the limit. If the library can only wait without a limit, do that.
+    /// The host can then print a time-out, but cannot return it to the program.
     fn stream_sync(&self, stream: &Self::Stream, limit: Duration) -> Result<Progress>;
 
-    /// Joins a communicator. Every rank calls this at about the same time.
+    /// Creates this rank's communicator. Every rank calls it at about the same time.
     fn init(&self, init: &Init<'_>) -> Result<Self::Comm>;
 
     /// Gives every rank the reduction of all inputs, with the same bits on each.
@@ -152,46 +169,57 @@ pub trait Adaptor: Sized + Send + Sync + 'static {
     /// As the [trait](Adaptor#safety-of-calls) says.
     unsafe fn recv(&self, comm: &Self::Comm, call: Transfer, stream: &Self::Stream) -> Result<()>;
 
-    /// What this device can do. The host asks once, after `open`.
+    /// Declares what this device can do. The host calls it once, after [`Adaptor::open`]. By
+    /// default, `all_reduce` sums f32, and `send` and `recv` transfer u8.
     fn capabilities(&self) -> Capabilities {
         Capabilities::default()
     }
 
-    /// Finds the vendor's library, without needing a driver or a device.
+    /// Finds the vendor's library, and describes it for reports. It must work without a driver or a
+    /// device.
     fn probe() -> Result<Library> {
         Ok(Library::default())
     }
 
-    /// How many devices there are, or why there are none. With `None`, each rank opens the device
-    /// of its local rank.
+    /// Gives the number of devices, or an error that says why there are none. If the number is
+    /// unknown, which is the default, each rank opens the device of its local rank.
+    ///
+    /// In Rust, `None` means unknown.
     fn device_count() -> Result<Option<usize>> {
         Ok(None)
     }
 
-    /// The variables that `local_rank` needs when `local_ranks` processes start on this machine.
-    /// An [`Error::unsupported`] says that the machine cannot hold that many.
+    /// Gives the environment variables that the process of `local_rank` needs when `local_ranks`
+    /// processes start on this machine. A variable that the user has set keeps its value.
+    ///
+    /// An error of the kind [`ErrorKind::Unsupported`] means that this machine cannot run that many
+    /// ranks. The suite then skips that world size, and `cclkit run` and `cclkit bench` report the
+    /// error.
     fn rank_environment(local_rank: usize, local_ranks: usize) -> Result<RankEnvironment> {
         Ok(RankEnvironment::default())
     }
 
-    /// The device that the calling thread has selected in the vendor's runtime, as `cudaGetDevice`
-    /// gives it. `None` if it has selected none, or if the runtime has no such notion.
+    /// Gives the device that the calling thread has selected in the vendor's runtime, as
+    /// `cudaGetDevice` does. The device is unknown if the thread has selected none, or if the
+    /// runtime has no current device.
+    ///
+    /// In Rust, `None` means unknown.
     fn current_device() -> Result<Option<usize>> {
         Ok(None)
     }
 
-    /// Selects the calling thread's device, as `cudaSetDevice` does. The suite uses it to check that
-    /// no other method changes the selection.
+    /// Selects the calling thread's device, as `cudaSetDevice` does. The suite uses it to check
+    /// that no other function changes the selection.
     fn select_device(index: usize) -> Result<()> {
         Err(Error::unsupported("the adaptor has no current device"))
     }
 
-    /// The device's model, for reports.
+    /// Gives the device's model, for reports.
     fn device_name(&self) -> Option<String> {
         None
     }
 
-    /// Multiplies by a factor. With it, avg and PreMulSum of floats stay on the device.
+    /// Multiplies a buffer by a factor. With it, avg and premulsum of floats stay on the device.
     ///
     /// # Safety
     /// As the [trait](Adaptor#safety-of-calls) says.
@@ -199,7 +227,8 @@ pub trait Adaptor: Sized + Send + Sync + 'static {
         Err(missing("scale"))
     }
 
-    /// Folds one buffer into another. With it, derived reductions move the least data.
+    /// Reduces one buffer into another on this device. With it, derived reductions transfer the
+    /// least data.
     ///
     /// # Safety
     /// As the [trait](Adaptor#safety-of-calls) says.
@@ -207,28 +236,30 @@ pub trait Adaptor: Sized + Send + Sync + 'static {
         Err(missing("reduce_local"))
     }
 
-    /// Marks the end of the work that is on `stream` now.
+    /// Creates an event that marks the end of the work that is on `stream` now.
     fn record_event(&self, stream: &Self::Stream) -> Result<Box<dyn Event<Self::Stream>>> {
         Err(missing("record_event"))
     }
 
-    /// Wraps a stream that a framework owns, such as a `cudaStream_t`. Dropping the wrapper leaves
-    /// the stream alone.
+    /// Wraps a stream that a framework owns, such as a `cudaStream_t`. `handle` is a stream of this
+    /// device, or zero for its default stream, and it outlives the wrapper. Destroying the wrapper
+    /// must not destroy the framework's stream.
     ///
     /// # Safety
-    /// `handle` is a stream of this device, or zero for its default stream, and outlives the wrapper.
+    /// The caller guarantees what is said here of `handle`.
     unsafe fn adopt_stream(&self, handle: usize) -> Result<Self::Stream> {
         Err(missing("adopt_stream"))
     }
 
-    /// The handle of `stream`, as [`adopt_stream`](Self::adopt_stream) takes it.
+    /// Gives the handle of `stream`, in the form that [`Adaptor::adopt_stream`] takes.
     fn stream_handle(&self, stream: &Self::Stream) -> Result<usize> {
         Err(missing("stream_handle"))
     }
 
     optional_calls! {
-        /// Runs sends and receives together, so that none waits for another. Those to one peer in
-        /// one direction keep their order, and each matches a plain `send` or `recv` as well.
+        /// Runs sends and receives together, as an NCCL group does, so that none waits for another.
+        /// Transfers with one peer in one direction keep their order. Each also matches a plain
+        /// `send` or `recv` of the peer.
         batch(&[Transfer]);
         /// Gives the root the reduction of all inputs.
         reduce(Collective);
@@ -248,59 +279,67 @@ pub trait Adaptor: Sized + Send + Sync + 'static {
         scatter(Collective);
     }
 
-    /// Holds back `stream` until every rank's stream has reached its own barrier.
+    /// Makes the later work on `stream` wait until every rank's stream has reached its barrier.
     fn barrier(&self, comm: &Self::Comm, stream: &Self::Stream) -> Result<()> {
         Err(missing("barrier"))
     }
 
-    /// Ends the communicator's calls, queued or blocked, without waiting for a peer or for a lock
-    /// that a stuck call holds. What it cut short must give an error: from its call, `stream_sync`
-    /// or `async_error`.
+    /// Ends the communicator's queued and blocked calls. It must not wait for a peer, or for a lock
+    /// that a stuck call holds. Each call that it interrupts must give an error: from the call
+    /// itself, from `stream_sync` or from `async_error`.
     ///
-    /// The host calls it at most once. A call that another thread had already begun may still arrive
-    /// afterwards, and so may `async_error`: keep what they need until `comm` is dropped.
+    /// The host calls it at most once for a communicator. Calls may still arrive after it: a call
+    /// that another thread had already begun, and `async_error`. So keep what they need until the
+    /// communicator is destroyed.
     fn abort(&self, comm: &Self::Comm) -> Result<()> {
         Err(missing("abort"))
     }
 
-    /// The error that the communicator has met in the background, if any. It must not block.
+    /// Returns the error that the communicator has met in the background, or success if there is
+    /// none. It must not block.
     fn async_error(&self, comm: &Self::Comm) -> Result<()> {
         Err(missing("async_error"))
     }
 
-    /// Whether `stream` is being captured. The host asks before every call, so it must be quick.
+    /// Says whether `stream` is being captured. The host asks before every call, so it must be
+    /// fast.
     fn is_capturing(&self, stream: &Self::Stream) -> Result<bool> {
         Err(missing("is_capturing"))
     }
 
-    /// Starts to capture `stream`. The suite uses it; frameworks ask the runtime themselves.
+    /// Starts to capture `stream`. Only the suite uses it, because frameworks call the vendor's
+    /// runtime themselves.
     fn begin_capture(&self, stream: &Self::Stream) -> Result<()> {
         Err(missing("begin_capture"))
     }
 
-    /// Ends the capture that this thread has begun, and returns a graph that is ready to launch.
+    /// Ends the capture that this thread has begun, and gives a graph that is ready to launch.
     fn end_capture(&self, stream: &Self::Stream) -> Result<Box<dyn Graph<Self::Stream>>> {
         Err(missing("end_capture"))
     }
 
-    /// Keeps `owner` until the graph into which `stream` is being captured has been destroyed and
-    /// its launches have finished, as a CUDA user object does. It holds the communicator and the
-    /// host's scratch memory, and any thread may drop it.
+    /// Keeps an object of the host alive, as a CUDA user object does, for the graph into which
+    /// `stream` is being captured. Release the object, from any thread, after the graph has been
+    /// destroyed and its launches have finished. The object holds the communicator and the host's
+    /// temporary memory.
     ///
-    /// By default it is dropped at once. A program must then destroy its graphs before their
-    /// communicators.
+    /// Without this function, a program must destroy its graphs before their communicators.
+    ///
+    /// In Rust, the object is `owner`, and dropping it releases it.
     fn retain_in_graph(&self, stream: &Self::Stream, owner: Box<dyn Send>) -> Result<()> {
         Ok(())
     }
 
-    /// Prepares a range of device memory for the communicator's calls, and returns any number that
-    /// names the registration. It is a local hint: it waits for no peer, and changes no result.
+    /// Prepares a range of device memory for the communicator's calls, and gives any number as the
+    /// handle of the registration. It is a hint for this rank: it waits for no peer, and changes no
+    /// result.
     ///
-    /// Ranges may overlap or repeat. It may come from any thread at any time, also during a call.
-    /// Dropping the communicator ends the registrations that are left.
+    /// The range is not empty, and stays allocated while it is registered. Ranges may overlap or
+    /// repeat. Any thread may call this function at any time, even during another call. Destroying
+    /// the communicator ends the remaining registrations.
     ///
     /// # Safety
-    /// The range is not empty, and stays allocated while it is registered.
+    /// The caller guarantees what is said here of the range.
     unsafe fn register_buffer(
         &self,
         comm: &Self::Comm,
@@ -310,11 +349,12 @@ pub trait Adaptor: Sized + Send + Sync + 'static {
         Err(missing("register_buffer"))
     }
 
-    /// Ends one registration. The memory may then be freed, and its address used again.
+    /// Ends one registration. The handle came from [`Adaptor::register_buffer`] on the same
+    /// communicator, and is not used again. The memory may then be freed, and its address may be
+    /// reused.
     ///
     /// # Safety
-    /// `handle` came from [`register_buffer`](Self::register_buffer) on `comm`, and this is its last
-    /// use.
+    /// The caller guarantees what is said here of the handle.
     unsafe fn deregister_buffer(&self, comm: &Self::Comm, handle: usize) -> Result<()> {
         Err(missing("deregister_buffer"))
     }

@@ -22,7 +22,7 @@ named_enum! {
         ReduceScatter = (CCLKIT_CALL_REDUCE_SCATTER, "reduce_scatter"),
         /// Rank `r` gets block `r` of each input, in rank order.
         AllToAll = (CCLKIT_CALL_ALL_TO_ALL, "all_to_all"),
-        /// As `AllToAll`, with a count and an offset for each block.
+        /// Like all_to_all, with a count and an offset for each block.
         AllToAllV = (CCLKIT_CALL_ALL_TO_ALL_V, "all_to_all_v"),
         /// The root gets all inputs, in rank order.
         Gather = (CCLKIT_CALL_GATHER, "gather"),
@@ -34,9 +34,9 @@ named_enum! {
         Recv = (CCLKIT_CALL_RECV, "recv"),
         /// Sends and receives that progress together.
         Batch = (CCLKIT_CALL_BATCH, "batch"),
-        /// No rank's stream passes it before every rank's stream has reached it.
+        /// No rank's stream continues until every rank's stream has reached the barrier.
         Barrier = (CCLKIT_CALL_BARRIER, "barrier"),
-        /// New communicators over parts of this one. The host does it with `init`.
+        /// New communicators for parts of this one. The host creates them with `init`.
         Split = (CCLKIT_CALL_SPLIT, "split"),
     }
 }
@@ -173,11 +173,11 @@ impl Call {
     }
 }
 
-/// One of [`Call::KNOWN_COLLECTIVES`], with NCCL's meaning of every argument.
+/// The arguments of a collective. Each has the same meaning as in NCCL.
 ///
-/// Each buffer is a run of blocks of `count` elements, and is null where it has none:
+/// Each buffer consists of blocks of `count` elements, and is null on a rank where it has none:
 ///
-/// | call | blocks in `send` | blocks in `recv` | in place when |
+/// | Call | Blocks in `send` | Blocks in `recv` | When it is in place |
 /// |---|---|---|---|
 /// | all_reduce | 1 | 1 | `send == recv` |
 /// | reduce | 1 | 1 on the root | `send == recv` |
@@ -188,11 +188,11 @@ impl Call {
 /// | gather | 1 | one per rank, on the root | `send` is the root's block of `recv` |
 /// | scatter | one per rank, on the root | 1 | `recv` is the root's block of `send` |
 ///
-/// An adaptor never sees a `count` of zero, nor any other overlap of the two buffers.
+/// `count` is never zero, and the two buffers never overlap in any other way.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Collective {
-    /// Which collective this is.
+    /// Which collective this is, so that one function can serve several.
     pub call: Call,
     /// The input, in device memory.
     pub send: *const c_void,
@@ -202,11 +202,11 @@ pub struct Collective {
     pub count: usize,
     /// The type of the elements.
     pub dtype: DType,
-    /// How elements combine; [`Op::Sum`] where the call does not reduce.
+    /// How the elements are combined. It is [`Op::Sum`] if the call does not reduce.
     pub op: Op,
     /// This rank's factor, for [`Op::PreMulSum`].
     pub factor: Scalar,
-    /// The root's rank; zero where the call has none.
+    /// The root's rank, or zero if the call has no root.
     pub root: usize,
 }
 
@@ -305,9 +305,8 @@ impl Collective {
     }
 }
 
-/// An all-to-all whose blocks differ in size. Each slice has one entry per rank.
-///
-/// Any count may be zero, and a buffer whose counts are all zero may be null.
+/// The arguments of an all-to-all whose blocks differ in size. Each array has one entry for each
+/// rank, in elements. Any count may be zero, and a buffer whose counts are all zero may be null.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct AllToAllV<'a> {
@@ -362,12 +361,12 @@ named_enum! {
 
 /// One message to or from a peer. Messages between two ranks match in order.
 ///
-/// An adaptor never sees a `count` of zero, and sees its own rank as `peer` only in a batch,
-/// where it declares [`Feature::SelfSend`](crate::Feature::SelfSend).
+/// `count` is never zero. `peer` is the rank itself only in a batch, and only if the adaptor
+/// declares [`Feature::SelfSend`](crate::Feature::SelfSend).
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Transfer {
-    /// Which way it goes.
+    /// Whether this is a send or a receive.
     pub direction: Direction,
     /// Device memory, which a send only reads.
     pub buffer: *mut c_void,
@@ -409,7 +408,7 @@ impl Transfer {
 }
 
 named_enum! {
-    /// Which memories a [`Memcpy`] joins.
+    /// The direction of a [`Memcpy`].
     pub enum CopyKind as "kind of copy" {
         /// From ordinary host memory to the device.
         ToDevice = (CCLKIT_COPY_TO_DEVICE, "to_device"),
@@ -420,17 +419,18 @@ named_enum! {
     }
 }
 
-/// A copy between two ranges that are not empty and do not overlap, at any alignment.
+/// The arguments of a copy. The two ranges are not empty, do not overlap, and may have any
+/// alignment.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Memcpy {
-    /// Which memories `src` and `dst` are in.
+    /// The direction of the copy.
     pub kind: CopyKind,
-    /// Where the bytes go.
+    /// The destination.
     pub dst: *mut c_void,
-    /// Where they come from.
+    /// The source.
     pub src: *const c_void,
-    /// How many there are.
+    /// The number of bytes.
     pub bytes: usize,
 }
 
@@ -442,7 +442,8 @@ impl Memcpy {
     }
 }
 
-/// `dst[i] = src[i] × factor` on floats in device memory. `dst` is `src` or lies apart from it.
+/// The arguments of `dst[i] = src[i] * factor`, on floats in device memory. `dst` is either the
+/// same as `src`, or does not overlap it.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Scale {
@@ -471,7 +472,8 @@ impl Scale {
     }
 }
 
-/// `dst[i] = dst[i] op src[i]` in device memory, for sum, prod, max or min. The two lie apart.
+/// The arguments of `dst[i] = dst[i] op src[i]`, in device memory, for sum, prod, max or min. The
+/// two buffers do not overlap.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct ReduceLocal {

@@ -8,26 +8,27 @@ use crate::named::named_enum;
 use crate::{Call, DType, Op};
 
 named_enum! {
-    /// A promise that an adaptor may make. The host assumes none.
+    /// A feature that an adaptor may declare. The host assumes none.
     #[non_exhaustive]
     pub enum Feature as "feature" {
-        /// Calls take ordinary host memory, and the host can read what `alloc` returns.
+        /// Calls accept ordinary host memory, and the CPU can read the memory that `alloc` returns.
         HostMemory = (CCLKIT_FEATURE_HOST_MEMORY, "host_memory"),
         /// The same call on the same inputs gives the same bits every time.
         Deterministic = (CCLKIT_FEATURE_DETERMINISTIC, "deterministic"),
-        /// Calls only enqueue: none waits for a peer before it returns.
+        /// Calls only enqueue their work. None waits for a peer before it returns.
         NeverBlocks = (CCLKIT_FEATURE_NEVER_BLOCKS, "never_blocks"),
-        /// Several threads may be inside calls at once, on different communicators of one device.
+        /// Several threads may be inside calls at the same time, on different communicators of one
+        /// device.
         Threads = (CCLKIT_FEATURE_THREADS, "threads"),
         /// Sends and receives that differ in peer or direction may be made at the same time, from
-        /// other threads and on other streams, beside each other and beside a collective, and
-        /// none holds up another.
+        /// different threads and on different streams, and also during a collective. None of them
+        /// delays another.
         IndependentTransfers = (CCLKIT_FEATURE_INDEPENDENT_TRANSFERS, "independent_transfers"),
-        /// `batch` takes matching pairs to and from the rank itself.
+        /// `batch` accepts matching pairs of a send to and a receive from the rank itself.
         SelfSend = (CCLKIT_FEATURE_SELF_SEND, "self_send"),
         /// Several ranks of one communicator may use the same device.
         SharedDevice = (CCLKIT_FEATURE_SHARED_DEVICE, "shared_device"),
-        /// `record_event` is implemented.
+        /// `record_event` is implemented, with the functions of its events.
         Events = (CCLKIT_FEATURE_EVENTS, "events"),
         /// `adopt_stream` and `stream_handle` are implemented.
         AdoptStream = (CCLKIT_FEATURE_ADOPT_STREAM, "adopt_stream"),
@@ -35,20 +36,23 @@ named_enum! {
         Abort = (CCLKIT_FEATURE_ABORT, "abort"),
         /// `async_error` is implemented.
         AsyncError = (CCLKIT_FEATURE_ASYNC_ERROR, "async_error"),
-        /// The ranks of one communicator may be on different hosts.
+        /// The ranks of one communicator may be on different machines.
         SpansHosts = (CCLKIT_FEATURE_SPANS_HOSTS, "spans_hosts"),
-        /// Calls only enqueue, but for those that may have to connect: a communicator's first
-        /// collective of a kind in each power of two of a block's bytes, and its first transfer
-        /// with a peer in each direction. It says nothing of buffers off a multiple of 64 bytes.
+        /// Calls only enqueue their work, except those that may have to connect. These are a
+        /// communicator's first collective of each kind in each power of two of a block's bytes,
+        /// and its first transfer with each peer in each direction. This applies only to buffers
+        /// that are aligned to 64 bytes.
         BlocksOnlyOnFirstUse = (CCLKIT_FEATURE_BLOCKS_ONLY_ON_FIRST_USE, "blocks_only_on_first_use"),
         /// Unlike in IEEE 754, a sum that overflows may give a finite number.
         SaturatesFloats = (CCLKIT_FEATURE_SATURATES_FLOATS, "saturates_floats"),
-        /// Unlike in IEEE 754, a reduction may take a subnormal number for zero.
+        /// Unlike in IEEE 754, a reduction may treat a subnormal number as zero.
         FlushesSubnormals = (CCLKIT_FEATURE_FLUSHES_SUBNORMALS, "flushes_subnormals"),
-        /// `is_capturing` is implemented, so the host can refuse a call that would break a capture.
+        /// [`Adaptor::is_capturing`](crate::Adaptor::is_capturing) is implemented, so the host can
+        /// refuse a call that would break a capture.
         CaptureStatus = (CCLKIT_FEATURE_CAPTURE_STATUS, "capture_status"),
-        /// Calls can be [captured in a graph](crate::Adaptor#graph-capture): `is_capturing`,
-        /// `begin_capture` and `end_capture` are implemented.
+        /// Calls can be captured in a graph.
+        /// [`Adaptor::is_capturing`](crate::Adaptor::is_capturing), `begin_capture` and
+        /// `end_capture` are implemented, with the functions of their graphs.
         Capture = (CCLKIT_FEATURE_CAPTURE, "capture"),
         /// `register_buffer` and `deregister_buffer` are implemented.
         Registration = (CCLKIT_FEATURE_REGISTRATION, "registration"),
@@ -61,9 +65,8 @@ impl Feature {
     pub const DIFFERENCES: [Self; 2] = [Self::SaturatesFloats, Self::FlushesSubnormals];
 }
 
-/// The calls, dtypes and ops that a device has natively, its limits and its promises.
-///
-/// The host calls an optional method only where it is declared here, and supplies the rest.
+/// The calls, dtypes and ops that a device supports natively, with its limits and its features.
+/// The host supplies the calls that are not declared here.
 ///
 /// ```
 /// use cclkit_adaptor::{Call, Capabilities, DType, Feature, Op};
@@ -121,7 +124,7 @@ impl Capabilities {
         Self(cclkit_capabilities::empty())
     }
 
-    /// Each of `calls` reduces each of `dtypes` with each of `ops`.
+    /// Declares the dtypes and ops that a reducing call supports natively.
     #[must_use]
     pub fn reduces(mut self, calls: &[Call], dtypes: &[DType], ops: &[Op]) -> Self {
         for &call in calls {
@@ -136,23 +139,21 @@ impl Capabilities {
         self
     }
 
-    /// Each of `calls`, which do not reduce, takes each of `dtypes`.
-    ///
-    /// With u8 or i8 among them, the host moves every other dtype as bytes. Any dtype declares
-    /// [`Call::Barrier`].
+    /// Declares the dtypes of a call that does not reduce. If u8 or i8 is among them, the host
+    /// passes every other dtype as bytes. Any dtype declares [`Call::Barrier`].
     #[must_use]
     pub fn moves(self, calls: &[Call], dtypes: &[DType]) -> Self {
         self.reduces(calls, dtypes, &[Op::Sum])
     }
 
-    /// `scale` takes each of `dtypes`.
+    /// Declares the dtypes that `scale` supports.
     #[must_use]
     pub fn scales(mut self, dtypes: &[DType]) -> Self {
         self.0.scale_dtypes |= mask(dtypes);
         self
     }
 
-    /// `reduce_local` takes each of `dtypes` with each of `ops`.
+    /// Declares the dtypes and ops that `reduce_local` supports.
     #[must_use]
     pub fn reduces_locally(mut self, dtypes: &[DType], ops: &[Op]) -> Self {
         for &op in ops {
@@ -162,14 +163,14 @@ impl Capabilities {
         self
     }
 
-    /// Makes a promise.
+    /// Declares a feature.
     #[must_use]
     pub fn with(mut self, feature: Feature) -> Self {
         self.0.features |= 1 << feature.code();
         self
     }
 
-    /// The name that frameworks give such a device: `cuda`, `npu`, `cpu`.
+    /// The name that frameworks give the device, such as `cuda`, `npu` or `cpu`.
     ///
     /// # Panics
     /// If it is longer than 31 bytes.
@@ -184,14 +185,14 @@ impl Capabilities {
         self
     }
 
-    /// No communicator has more ranks than this.
+    /// The largest number of ranks in a communicator. Zero, the default, means no limit.
     #[must_use]
     pub fn with_max_world_size(mut self, ranks: u32) -> Self {
         self.0.max_world_size = ranks;
         self
     }
 
-    /// No communicator has one of these sizes.
+    /// The world sizes, from 1 to 64, that the library does not support.
     ///
     /// # Panics
     /// If one is not in `1..=64`.
@@ -207,30 +208,33 @@ impl Capabilities {
         self
     }
 
-    /// Every call but `copy` needs its buffers on a multiple of `bytes`, a power of two that
-    /// `alloc` meets too. The host stages those that are not.
+    /// The alignment, in bytes, that every call except `copy` needs for its buffers. It is a power
+    /// of two, and `alloc` must meet it too. The host copies the buffers that do not. Zero, the
+    /// default, means none.
     #[must_use]
     pub fn with_alignment(mut self, bytes: u32) -> Self {
         self.0.alignment = bytes;
         self
     }
 
-    /// One `batch` holds at most this many messages per peer and direction.
+    /// The largest number of messages for each peer and direction in one `batch`. Zero, the
+    /// default, means no limit.
     #[must_use]
     pub fn with_max_messages_per_peer(mut self, messages: u32) -> Self {
         self.0.max_messages_per_peer = messages;
         self
     }
 
-    /// An open device holds at most this many communicators at once. The host refuses one more.
+    /// The largest number of communicators that an open device holds at the same time. The host
+    /// refuses to create more. Zero, the default, means no limit.
     #[must_use]
     pub fn with_max_communicators(mut self, communicators: u32) -> Self {
         self.0.max_communicators = communicators;
         self
     }
 
-    /// An open device holds at most this many streams from `create_stream` at once. The host
-    /// refuses one more.
+    /// The largest number of streams from `create_stream` that an open device holds at the same
+    /// time. The host refuses to create more. Zero, the default, means no limit.
     #[must_use]
     pub fn with_max_streams(mut self, streams: u32) -> Self {
         self.0.max_streams = streams;

@@ -23,13 +23,13 @@ named_enum! {
         OutOfMemory = (CCLKIT_ERROR_OUT_OF_MEMORY, "out of memory"),
         /// The operating system refused something.
         System = (CCLKIT_ERROR_SYSTEM, "system"),
-        /// The communicator was aborted.
+        /// The communicator was aborted, or its `cancel` flag was set.
         Cancelled = (CCLKIT_ERROR_CANCELLED, "cancelled"),
-        /// A wait passed its time limit.
+        /// A wait exceeded its time limit.
         Timeout = (CCLKIT_ERROR_TIMEOUT, "timeout"),
         /// Another rank died, left early or failed.
         Remote = (CCLKIT_ERROR_REMOTE, "remote"),
-        /// A bug: a panic, or a broken promise of the ABI.
+        /// A bug, such as a panic or a violation of the ABI.
         Internal = (CCLKIT_ERROR_INTERNAL, "internal"),
     }
 }

@@ -10,12 +10,13 @@ use crate::{Error, ErrorKind, Options, Result};
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Open {
-    /// Which device, among those that this process can see. It need not be the rank.
+    /// The number of the device, among those that this process can see. It can differ from the
+    /// rank.
     pub index: usize,
-    /// The user's options, all of them among [`Adaptor::OPTIONS`](crate::Adaptor::OPTIONS).
+    /// The user's options. Their keys are among [`Adaptor::OPTIONS`](crate::Adaptor::OPTIONS).
     pub options: Options,
-    /// The opener's rank in its job, where the host knows it. Only an adaptor that gives
-    /// different ranks different kinds of device needs it.
+    /// The caller's rank in its job, if the host knows it. Only an adaptor that gives different
+    /// ranks different kinds of device needs it.
     pub job_rank: Option<usize>,
 }
 
@@ -31,26 +32,32 @@ impl Open {
 pub struct Init<'a> {
     /// This rank.
     pub rank: usize,
-    /// How many ranks there are.
+    /// The number of ranks.
     pub world_size: usize,
     /// The communicator's name, for logs.
     pub name: &'a str,
     /// The user's options.
     pub options: &'a Options,
-    /// How long the host waits before it raises `cancel`.
+    /// How long the host waits before it sets `cancel`. The library's own time-outs must be at
+    /// least as long.
     pub timeout: Duration,
-    /// Raised when the communicator has failed. Keep a copy, and watch it in every wait.
+    /// A flag that the host sets after a time-out, the death of a peer or an abort, and never
+    /// clears. Keep it with the communicator, and check it in every wait.
     pub cancel: Cancel,
-    /// Carries the vendor's id, or anything else, between the ranks during `init`.
+    /// Carries the vendor's unique id, or any other bytes, between the ranks. It is valid only
+    /// during `init`.
     pub bootstrap: &'a dyn Bootstrap,
 }
 
-/// Moves bytes between the ranks. Every rank makes the same calls in the same order.
+/// Exchanges bytes between the ranks during `init`. Every rank must make the same calls in the same
+/// order.
 pub trait Bootstrap {
-    /// Every rank's `bytes`, in rank order. Their lengths may differ.
+    /// Gives every rank the bytes of all ranks, in rank order.
+    ///
+    /// In Rust, their lengths may differ.
     fn all_gather(&self, bytes: &[u8]) -> Result<Vec<Vec<u8>>>;
 
-    /// Overwrites `bytes` with those of `root`. The length is the same on every rank.
+    /// Overwrites the bytes with those of `root`. The length must be the same on every rank.
     fn broadcast(&self, root: usize, bytes: &mut [u8]) -> Result<()>;
 }
 

@@ -1,8 +1,8 @@
-//! The numbers of the C ABI.
+//! The numbers of the C ABI. In the header, each also gets the documentation of its Rust value.
 
 /// A host refuses a plugin of another major version.
 pub const CCLKIT_ABI_MAJOR: u32 = 1;
-/// Rises when a struct grows. Any two minor versions work together.
+/// It increases when a struct grows. Any two minor versions work together.
 pub const CCLKIT_ABI_MINOR: u32 = 1;
 
 /// A slot returns this, or one of the `CCLKIT_ERROR_*` kinds.
@@ -18,7 +18,6 @@ pub const CCLKIT_ERROR_TIMEOUT: u32 = 8;
 pub const CCLKIT_ERROR_REMOTE: u32 = 9;
 pub const CCLKIT_ERROR_INTERNAL: u32 = 10;
 
-/// Dtypes have NCCL's numbers.
 pub const CCLKIT_DTYPE_I8: u32 = 0;
 pub const CCLKIT_DTYPE_U8: u32 = 1;
 pub const CCLKIT_DTYPE_I32: u32 = 2;
@@ -32,7 +31,6 @@ pub const CCLKIT_DTYPE_BF16: u32 = 9;
 pub const CCLKIT_DTYPE_F8E4M3: u32 = 10;
 pub const CCLKIT_DTYPE_F8E5M2: u32 = 11;
 
-/// The first five ops have NCCL's numbers.
 pub const CCLKIT_OP_SUM: u32 = 0;
 pub const CCLKIT_OP_PROD: u32 = 1;
 pub const CCLKIT_OP_MAX: u32 = 2;
@@ -66,44 +64,29 @@ pub const CCLKIT_COPY_TO_DEVICE: u32 = 0;
 pub const CCLKIT_COPY_TO_HOST: u32 = 1;
 pub const CCLKIT_COPY_ON_DEVICE: u32 = 2;
 
-/// Features are bit numbers in `cclkit_capabilities.features`.
-/// Calls take ordinary host memory, and the host can read what `alloc` returns.
 pub const CCLKIT_FEATURE_HOST_MEMORY: u32 = 0;
-/// The same call on the same inputs gives the same bits every time.
 pub const CCLKIT_FEATURE_DETERMINISTIC: u32 = 1;
-/// No call waits for a peer before it returns.
 pub const CCLKIT_FEATURE_NEVER_BLOCKS: u32 = 2;
-/// Several threads may be inside calls at once, on different communicators of one device.
 pub const CCLKIT_FEATURE_THREADS: u32 = 3;
-/// Transfers that differ in peer or direction may run at once, beside a collective too.
 pub const CCLKIT_FEATURE_INDEPENDENT_TRANSFERS: u32 = 4;
-/// `batch` takes matching pairs to and from the rank itself.
 pub const CCLKIT_FEATURE_SELF_SEND: u32 = 5;
-/// Several ranks of one communicator may use the same device.
 pub const CCLKIT_FEATURE_SHARED_DEVICE: u32 = 6;
-/// The four event slots are filled.
 pub const CCLKIT_FEATURE_EVENTS: u32 = 7;
-/// `adopt_stream` and `stream_handle` are filled.
 pub const CCLKIT_FEATURE_ADOPT_STREAM: u32 = 8;
-/// `abort` is filled.
 pub const CCLKIT_FEATURE_ABORT: u32 = 9;
-/// `async_error` is filled.
 pub const CCLKIT_FEATURE_ASYNC_ERROR: u32 = 10;
-/// The ranks of one communicator may be on different hosts.
 pub const CCLKIT_FEATURE_SPANS_HOSTS: u32 = 11;
-/// Since 1.1. Only the first use of a peer, or of a call at a size, waits before it returns.
+/// Since 1.1.
 pub const CCLKIT_FEATURE_BLOCKS_ONLY_ON_FIRST_USE: u32 = 12;
-/// Since 1.1. Unlike in IEEE 754, a sum that overflows may give a finite number.
+/// Since 1.1.
 pub const CCLKIT_FEATURE_SATURATES_FLOATS: u32 = 13;
-/// Since 1.1. Unlike in IEEE 754, a reduction may take a subnormal number for zero.
+/// Since 1.1.
 pub const CCLKIT_FEATURE_FLUSHES_SUBNORMALS: u32 = 14;
-/// Since 1.1. `capture_status` is filled, so the host can refuse a call on a stream that is being
-/// captured.
+/// Since 1.1.
 pub const CCLKIT_FEATURE_CAPTURE_STATUS: u32 = 15;
-/// Since 1.1. Calls can be captured in a graph. The slots from `capture_status` to `destroy_graph`
-/// are filled.
+/// Since 1.1.
 pub const CCLKIT_FEATURE_CAPTURE: u32 = 16;
-/// Since 1.1. `register_buffer` and `deregister_buffer` are filled.
+/// Since 1.1.
 pub const CCLKIT_FEATURE_REGISTRATION: u32 = 17;
 
 pub const CCLKIT_LOG_OFF: u32 = 0;

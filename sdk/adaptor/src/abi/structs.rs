@@ -1,4 +1,7 @@
 //! The structs of the C ABI.
+//!
+//! The comments here say only what is particular to C. In the header, each struct, field and slot
+//! also gets the documentation of its Rust counterpart, as `tests/header` pairs them.
 
 use std::ffi::{c_char, c_void};
 
@@ -8,7 +11,7 @@ use crate::Call;
 /// `CCLKIT_OK`, or a `CCLKIT_ERROR_*` kind.
 pub type cclkit_status = u32;
 
-/// Where a slot says why it failed, before it returns a status other than `CCLKIT_OK`.
+/// A slot that fails calls `report` to say why, and then returns one of the `CCLKIT_ERROR_*` kinds.
 #[repr(C)]
 pub struct cclkit_error {
     pub size: usize,
@@ -23,7 +26,7 @@ pub struct cclkit_error {
     >,
 }
 
-/// Where a slot puts named texts. The host copies them, and passes over keys it does not know.
+/// A slot gives named texts to the host through `put`. The host copies them.
 #[repr(C)]
 pub struct cclkit_facts {
     pub size: usize,
@@ -41,23 +44,19 @@ pub struct cclkit_options {
     pub values: *const *const c_char,
 }
 
-/// The arguments of `open`.
 #[repr(C)]
 pub struct cclkit_open {
     pub size: usize,
     pub options: *const cclkit_options,
-    /// Which device. It need not be the rank.
     pub index: u32,
-    /// The opener's rank in its job, or `CCLKIT_UNKNOWN`.
+    /// In C, it is `CCLKIT_UNKNOWN` otherwise.
     pub job_rank: u32,
 }
 
-/// Moves bytes between the ranks during `init`. Every rank makes the same calls, with the same
-/// `bytes`. After a failure, return its status from `init`: the host knows the cause.
+/// In C, if one of these calls fails, return its status from `init`. The host knows the cause.
 #[repr(C)]
 pub struct cclkit_bootstrap {
     pub size: usize,
-    /// Overwrites `data` with that of `root`.
     pub broadcast: Option<
         unsafe extern "C" fn(
             bootstrap: *const cclkit_bootstrap,
@@ -66,7 +65,7 @@ pub struct cclkit_bootstrap {
             bytes: usize,
         ) -> cclkit_status,
     >,
-    /// Fills `all`, of `bytes` per rank, with every rank's `own` in rank order.
+    /// In C, `bytes` must be the same on every rank, and `all` holds that many for each rank.
     pub all_gather: Option<
         unsafe extern "C" fn(
             bootstrap: *const cclkit_bootstrap,
@@ -77,70 +76,59 @@ pub struct cclkit_bootstrap {
     >,
 }
 
-/// The arguments of `init`.
 #[repr(C)]
 pub struct cclkit_init {
     pub size: usize,
     pub rank: u32,
     pub world_size: u32,
-    /// The communicator's name, for logs.
     pub name: *const c_char,
     pub options: *const cclkit_options,
-    /// How long the host waits before it raises `cancel`.
     pub timeout_ns: u64,
-    /// Not zero once the communicator has failed. Read it atomically in every wait. The memory
-    /// lasts as long as the process, and means something as long as the communicator.
+    /// In C, the flag is set when it is not zero. Read it atomically. Its memory stays valid as
+    /// long as the process, and its value has a meaning as long as the communicator exists.
     pub cancel: *const u32,
     pub bootstrap: *const cclkit_bootstrap,
 }
 
-/// What a device can do. A set of dtypes has bit `1 << CCLKIT_DTYPE_*` for each.
-///
-/// The host fills in the defaults first: `all_reduce` sums f32, and `send` and `recv` move u8.
+/// In C, the host fills in the defaults before it calls the slot. Never assign or clear the whole
+/// struct. A set of dtypes has the bit `1 << CCLKIT_DTYPE_*` for each dtype.
 #[repr(C)]
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct cclkit_capabilities {
     pub size: usize,
-    /// Bit `1 << CCLKIT_FEATURE_*` for each promise.
+    /// In C, set the bit `1 << CCLKIT_FEATURE_*`.
     pub features: u64,
-    /// Bit `n - 1` refuses communicators of `n` ranks.
+    /// In C, set the bit `1 << (n - 1)` for the size `n`.
     pub refused_world_sizes: u64,
-    /// Zero for no limit.
     pub max_world_size: u32,
-    /// A power of two, in bytes, that buffers need in every call but `copy`; zero for none.
     pub alignment: u32,
-    /// Per direction in one `batch`; zero for no limit.
     pub max_messages_per_peer: u32,
-    /// The dtypes of `scale`.
     pub scale_dtypes: u32,
-    /// The dtypes of `reduce_local`, by op.
+    /// In C, the index is the op.
     pub reduce_local_dtypes: [u32; CCLKIT_OP_SLOTS],
-    /// The native dtypes, by call and op. A call that does not reduce uses `CCLKIT_OP_SUM`.
+    /// In C, the indices are the call and the op. A call that does not reduce uses `CCLKIT_OP_SUM`.
     pub dtypes: [[u32; CCLKIT_OP_SLOTS]; CCLKIT_CALL_SLOTS],
-    /// The name that frameworks give the device, such as "cuda".
     pub device_type: [c_char; CCLKIT_DEVICE_TYPE_BYTES],
-    /// Since 1.1: `reduce_local_dtypes` for later ops, at `op - CCLKIT_OP_SLOTS`.
+    /// Since 1.1. It continues `reduce_local_dtypes` for later ops, at `op - CCLKIT_OP_SLOTS`.
     pub more_reduce_local_dtypes: [u32; CCLKIT_OP_SLOTS],
-    /// Since 1.1: `dtypes` for later ops, at `op - CCLKIT_OP_SLOTS`.
+    /// Since 1.1. It continues `dtypes` for later ops, at `op - CCLKIT_OP_SLOTS`.
     pub more_dtypes: [[u32; CCLKIT_OP_SLOTS]; CCLKIT_CALL_SLOTS],
-    /// Since 1.1: how many communicators an open device holds at once; zero for no limit.
+    /// Since 1.1.
     pub max_communicators: u32,
-    /// Since 1.1: the same for streams from `create_stream`.
+    /// Since 1.1.
     pub max_streams: u32,
 }
 
-/// The arguments of `copy`: two ranges that are not empty and do not overlap.
 #[repr(C)]
 pub struct cclkit_memcpy {
     pub size: usize,
     pub dst: *mut c_void,
     pub src: *const c_void,
     pub bytes: usize,
-    /// A `CCLKIT_COPY_*`.
+    /// In C, it is a `CCLKIT_COPY_*` value.
     pub kind: u32,
 }
 
-/// The arguments of `scale`: `dst[i] = src[i] * factor`. `dst` may be `src`.
 #[repr(C)]
 pub struct cclkit_scale {
     pub size: usize,
@@ -151,7 +139,6 @@ pub struct cclkit_scale {
     pub dtype: u32,
 }
 
-/// The arguments of `reduce_local`: `dst[i] = dst[i] op src[i]`.
 #[repr(C)]
 pub struct cclkit_reduce_local {
     pub size: usize,
@@ -162,25 +149,21 @@ pub struct cclkit_reduce_local {
     pub op: u32,
 }
 
-/// The arguments of a collective, with NCCL's meanings and in-place forms. A buffer that this
-/// rank does not use is null, and `count` is never zero.
 #[repr(C)]
 pub struct cclkit_collective {
     pub size: usize,
     pub send: *const c_void,
     pub recv: *mut c_void,
-    /// Elements per rank's block.
     pub count: usize,
-    /// For `CCLKIT_OP_PREMULSUM`: one element of `dtype`, at this field's address.
+    /// In C, the address of this field is that of one element of `dtype`.
     pub factor: u64,
-    /// The `CCLKIT_CALL_*` of the slot, so that one function can fill several.
+    /// In C, it is a `CCLKIT_CALL_*` value.
     pub call: u32,
     pub dtype: u32,
     pub op: u32,
     pub root: u32,
 }
 
-/// The arguments of `all_to_all_v`. Each array has `world_size` entries, in elements.
 #[repr(C)]
 pub struct cclkit_all_to_all_v {
     pub size: usize,
@@ -190,17 +173,17 @@ pub struct cclkit_all_to_all_v {
     pub recv: *mut c_void,
     pub recv_counts: *const usize,
     pub recv_offsets: *const usize,
+    /// The number of entries in each array.
     pub world_size: u32,
     pub dtype: u32,
 }
 
-/// One message. `count` is never zero.
 #[repr(C)]
 pub struct cclkit_transfer {
     pub size: usize,
     pub buffer: *mut c_void,
     pub count: usize,
-    /// A `CCLKIT_DIRECTION_*`.
+    /// In C, it is a `CCLKIT_DIRECTION_*` value.
     pub direction: u32,
     pub dtype: u32,
     pub peer: u32,
@@ -273,7 +256,7 @@ pub type cclkit_transfer_slot = Option<
     ) -> cclkit_status,
 >;
 
-/// Waits up to `limit_ns` for a stream or an event, and sets `done` to 1 if its work has finished.
+/// It sets `done` to 1 if the work has finished, and to 0 if it is pending.
 pub type cclkit_sync_slot = Option<
     unsafe extern "C" fn(
         device: *mut c_void,
@@ -320,18 +303,17 @@ pub type cclkit_registration_slot = Option<
 pub type cclkit_destroy_slot =
     Option<unsafe extern "C" fn(device: *mut c_void, handle: *mut c_void)>;
 
-/// One adaptor. Devices, streams, events and communicators are the plugin's own pointers.
-///
-/// The ten slots from `open` to `recv` are required. The host calls an optional slot only where
-/// `capabilities` declares it. Each means what the Rust trait's method of the same name does.
+/// In C, an adaptor is this table of function pointers, which are called slots. Devices, streams,
+/// events and communicators are pointers that the plugin chooses. Leave an optional slot null if
+/// you do not implement it.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct cclkit_adaptor {
     pub size: usize,
-    /// Lower-case letters, digits and `_`.
     pub name: *const c_char,
+    /// The adaptor's version, for reports.
     pub version: *const c_char,
-    /// The option keys that it reads, parted by commas; "*" for any, null for none.
+    /// In C, separate the keys with commas. Null means no keys.
     pub option_keys: *const c_char,
 
     pub open: Option<
@@ -372,6 +354,7 @@ pub struct cclkit_adaptor {
             error: *mut cclkit_error,
         ) -> cclkit_status,
     >,
+    /// In C, set `*done` to 1 if the work has finished, and to 0 if it is pending.
     pub stream_sync: cclkit_sync_slot,
     pub init: Option<
         unsafe extern "C" fn(
@@ -385,9 +368,11 @@ pub struct cclkit_adaptor {
     pub send: cclkit_transfer_slot,
     pub recv: cclkit_transfer_slot,
 
-    /// These three may be null where there is nothing to release.
+    /// Closes a device. It may be null if there is nothing to release.
     pub close: Option<unsafe extern "C" fn(device: *mut c_void)>,
+    /// In C, this slot destroys it, and may be null if there is nothing to release.
     pub destroy_stream: cclkit_destroy_slot,
+    /// In C, this slot destroys it, and may be null if there is nothing to release.
     pub destroy_comm: cclkit_destroy_slot,
 
     pub capabilities: Option<
@@ -397,13 +382,15 @@ pub struct cclkit_adaptor {
             error: *mut cclkit_error,
         ) -> cclkit_status,
     >,
-    /// Puts "path", "version" and, with any value, "stand_in". Reports show any other key.
+    /// In C, put the keys `path` and `version`. If the library only imitates the real one, also put
+    /// `stand_in`, with any value. Reports show all other keys as well.
     pub probe: Option<
         unsafe extern "C" fn(library: *mut cclkit_facts, error: *mut cclkit_error) -> cclkit_status,
     >,
+    /// In C, `CCLKIT_UNKNOWN` means unknown.
     pub device_count:
         Option<unsafe extern "C" fn(count: *mut u32, error: *mut cclkit_error) -> cclkit_status>,
-    /// Puts each variable under its name, and a note for the user under the empty key.
+    /// In C, put each variable under its name. A text under the empty key is a note for the user.
     pub rank_environment: Option<
         unsafe extern "C" fn(
             local_rank: u32,
@@ -412,7 +399,7 @@ pub struct cclkit_adaptor {
             error: *mut cclkit_error,
         ) -> cclkit_status,
     >,
-    /// Puts "name". Reports show any other key.
+    /// In C, put it under the key `name`. Reports show all other keys as well.
     pub describe_device: Option<
         unsafe extern "C" fn(
             device: *mut c_void,
@@ -446,8 +433,8 @@ pub struct cclkit_adaptor {
             error: *mut cclkit_error,
         ) -> cclkit_status,
     >,
+    /// In C, set `*done` to 1 if the event is reached, and to 0 if it is not.
     pub event_sync: cclkit_sync_slot,
-    /// Holds back later work on `stream` until `event` is reached.
     pub event_hold: Option<
         unsafe extern "C" fn(
             device: *mut c_void,
@@ -456,8 +443,9 @@ pub struct cclkit_adaptor {
             error: *mut cclkit_error,
         ) -> cclkit_status,
     >,
+    /// In C, this slot destroys it.
     pub destroy_event: cclkit_destroy_slot,
-    /// The result goes to `destroy_stream` too, which must leave the framework's stream alone.
+    /// In C, the host passes the wrapper to `destroy_stream`, like any other stream.
     pub adopt_stream: Option<
         unsafe extern "C" fn(
             device: *mut c_void,
@@ -511,16 +499,20 @@ pub struct cclkit_adaptor {
     pub abort: cclkit_comm_slot,
     pub async_error: cclkit_comm_slot,
 
-    /// Since 1.1, as are all that follow. These two need no declaration, and may be null.
+    /// Since 1.1. In C, set `current->index`, where `CCLKIT_UNKNOWN` means unknown.
     pub current_device: cclkit_current_device_slot,
+    /// Since 1.1. In C, the device is `current->index`.
     pub select_device: cclkit_current_device_slot,
 
-    /// The trait's `is_capturing`.
+    /// Since 1.1. In C, set `capture->is_capturing` to 1 if it is.
     pub capture_status: cclkit_capture_slot,
+    /// Since 1.1.
     pub begin_capture: cclkit_capture_slot,
+    /// Since 1.1. In C, set `capture->graph`.
     pub end_capture: cclkit_capture_slot,
+    /// Since 1.1. In C, the graph is `capture->graph`.
     pub launch_graph: cclkit_capture_slot,
-    /// The graph's launches may be unfinished.
+    /// Since 1.1. In C, this slot destroys `capture->graph`.
     pub destroy_graph: Option<
         unsafe extern "C" fn(
             device: *mut c_void,
@@ -528,7 +520,8 @@ pub struct cclkit_adaptor {
             error: *mut cclkit_error,
         ) -> cclkit_status,
     >,
-    /// It may be null. A program must then destroy its graphs before their communicators.
+    /// Since 1.1. In C, release the object with `retain->release(retain->context)`, exactly once,
+    /// even if this slot fails.
     pub retain_in_graph: Option<
         unsafe extern "C" fn(
             device: *mut c_void,
@@ -538,7 +531,9 @@ pub struct cclkit_adaptor {
         ) -> cclkit_status,
     >,
 
+    /// Since 1.1. In C, set `registration->handle`.
     pub register_buffer: cclkit_registration_slot,
+    /// Since 1.1.
     pub deregister_buffer: cclkit_registration_slot,
 }
 
@@ -571,10 +566,10 @@ pub struct cclkit_host {
     pub size: usize,
     pub abi_major: u32,
     pub abi_minor: u32,
-    /// Logs at a `CCLKIT_LOG_*` level, from any thread. `target` names the code that speaks.
+    /// Logs a message at a `CCLKIT_LOG_*` level, from any thread. `target` names its source.
     pub log:
         Option<unsafe extern "C" fn(level: u32, target: *const c_char, message: *const c_char)>,
-    /// The most detailed level that anyone listens to.
+    /// The most detailed level that is shown.
     pub log_level: u32,
 }
 
