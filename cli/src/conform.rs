@@ -49,7 +49,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "REPORT.json", conflicts_with_all = ["filter", "skip", "after", "ranks"])]
     rerun_failed: Option<PathBuf>,
 
-    /// Run one rank under a command that can use the terminal, such as 'gdb --args' or 'valgrind'
+    /// Run one rank under a command that can use the terminal, such as `gdb --args` or `valgrind`
     #[arg(long, value_name = "COMMAND")]
     wrap: Option<String>,
 

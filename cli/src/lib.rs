@@ -17,6 +17,7 @@ mod output;
 mod progress;
 mod record;
 mod run;
+pub mod variables;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -28,12 +29,14 @@ use clap::{CommandFactory, Parser, Subcommand};
 use cclkit_bundle as _;
 use cclkit_torch_backend as _;
 
+const EXIT_STATUS: &str =
+    "Exit status: 0 on success, 1 if a check failed, 2 if the command could not run.";
+
 /// Collective communication on new accelerators: start an adaptor, check it, and run on it.
 #[derive(Parser)]
 #[command(name = "cclkit", version)]
-#[command(
-    after_help = "Exit status: 0 on success, 1 if a check failed, 2 if the command could not run."
-)]
+#[command(after_help = EXIT_STATUS)]
+#[command(after_long_help = format!("{}\n\n{EXIT_STATUS}", variables::help()))]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -64,9 +67,14 @@ impl Command {
             Self::Conform(args) => args.run(),
             Self::Compare(args) => args.run(),
             Self::Record(args) => args.run(),
-            Self::Completions(args) => args.run(Cli::command()),
+            Self::Completions(args) => args.run(command()),
         }
     }
+}
+
+/// Every command and argument, for the manual.
+pub fn command() -> clap::Command {
+    Cli::command()
 }
 
 /// Runs the command with these arguments, of which the first is its name.

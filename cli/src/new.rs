@@ -16,15 +16,16 @@ Examples:
   cclkit new acme --template profile --library libaccl.so --header accl.h
   cclkit new acme
   cclkit new Acme-NPU --template nccl-like
-  cclkit new acme --template c --out plugins/acme --sdk ~/src/cclkit")]
+  cclkit new acme --template c --out plugins/acme --sdk ~/src/cclkit
+  cclkit new examples --template examples")]
 pub(crate) struct Args {
     /// The adaptor's name; Acme-NPU gives the adaptor acme_npu, in libcclkit_acme_npu.so
     name: String,
 
-    /// profile: no code, for a library with NCCL's calls; nccl-like: the same in Rust; rust: ten
-    /// methods over a C header; c: a plugin in plain C
-    #[arg(long, value_name = "profile|rust|nccl-like|c", default_value = "rust")]
-    #[arg(value_parser = Offer("profile rust nccl-like c"), hide_possible_values = true)]
+    /// What to write. profile: a file that describes a library with NCCL's calls; nccl-like: the
+    /// same in Rust; rust or c: an adaptor of ten functions; examples: the manual's programs
+    #[arg(long, value_name = "TEMPLATE", default_value = "rust")]
+    #[arg(value_parser = Offer("profile rust nccl-like c examples"), hide_possible_values = true)]
     template: String,
 
     /// For a profile: the collective library; repeat it for the device's runtime, unless the
@@ -88,6 +89,12 @@ impl Args {
         let sdk = self.sdk.as_deref().map_or(Ok(Sdk::default()), str::parse)?;
         let project = Project { name, template, sdk };
         project.write(folder)?;
+        if template == Template::Examples {
+            let folder = folder.display();
+            return output::print(format_args!(
+                "Wrote the examples to {folder}. README.md lists them."
+            ));
+        }
 
         let (build, built) = match project.template.uses_cargo() {
             true => ("cargo build --release", "target/release"),

@@ -32,39 +32,14 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 }
 
 #[test]
-fn each_command_has_examples_and_the_manual_lists_its_flags() {
-    let (page, help) = (read("docs/interface.md"), exits(0, &mut cclkit(&["-h"])));
-    let section = |heading: &str| {
-        let found = page.split("\n##").find(|part| part.starts_with(&format!("# {heading}\n")));
-        found.unwrap_or_else(|| panic!("docs/interface.md has no section {heading}"))
-    };
-    let listed = help.split("Commands:\n").nth(1).unwrap().lines();
-    let commands = listed.map_while(|line| line.split_whitespace().next());
-    let mut checked = 0;
-    for command in commands.filter(|&command| command != "help") {
-        let (title, shared) = (format!("`{command}`"), section("Choosing an adaptor"));
-        let text = [section(&title), if shared.contains(&title) { shared } else { "" }].concat();
-        let help = exits(0, &mut cclkit(&[command, "-h"]));
-        assert_mentions(&help, &["Examples:\n"]);
-        let lines = help.lines().map(str::trim_start).filter(|line| line.starts_with('-'));
-        let flags = lines.flat_map(|line| {
-            line.split([' ', ','])
-                .filter(|word| !word.is_empty())
-                .take_while(|word| word.starts_with('-'))
-        });
-        for flag in flags.filter(|flag| !["-h", "--help"].contains(flag)) {
-            assert!(
-                words(&text).any(|word| word == flag),
-                "docs/interface.md lacks {command} {flag}"
-            );
-            checked += 1;
-        }
+fn each_command_has_examples() {
+    for command in cclkit_cli::command().get_subcommands() {
+        assert_mentions(&exits(0, &mut cclkit(&[command.get_name(), "-h"])), &["Examples:\n"]);
     }
-    assert!(checked > 60, "only {checked} flags were found");
 }
 
 #[test]
-fn the_manual_lists_every_variable_in_the_source_and_no_other() {
+fn the_help_lists_every_variable_in_the_source_and_no_other() {
     let names = |text: &str| -> BTreeSet<String> {
         let is_name = |word: &&str| word.starts_with("CCLKIT_") && !word.ends_with('_');
         words(text).filter(is_name).map(String::from).collect()
@@ -80,7 +55,8 @@ fn the_manual_lists_every_variable_in_the_source_and_no_other() {
             walkdir::WalkDir::new(Path::new(ROOT).join(folder)).into_iter().filter_entry(is_product)
         {
             let path = entry.unwrap().into_path();
-            if path.extension().is_some_and(|kind| kind == "rs" || kind == "py") {
+            let is_source = path.extension().is_some_and(|kind| kind == "rs" || kind == "py");
+            if is_source && !path.ends_with("cli/src/variables.rs") {
                 source.extend(
                     read(path).split_inclusive('\n').filter(|line| !line.starts_with("//!")),
                 );
@@ -90,7 +66,10 @@ fn the_manual_lists_every_variable_in_the_source_and_no_other() {
     let headers = read("sdk/adaptor/include/cclkit_adaptor.h") + &read("hosts/c/include/cclkit.h");
     let defines = headers.split_inclusive('\n').filter(|line| line.starts_with("#define"));
     let constants = names(&String::from_iter(defines));
-    let (used, listed) = (&names(&source) - &constants, names(&read("docs/interface.md")));
+    let (used, listed) = (&names(&source) - &constants, names(&exits(0, &mut cclkit(&["--help"]))));
     let differing = Vec::from_iter(used.symmetric_difference(&listed));
-    assert!(differing.is_empty(), "in only one of the source and docs/interface.md: {differing:?}");
+    assert!(
+        differing.is_empty(),
+        "in only one of the source and cli/src/variables.rs: {differing:?}"
+    );
 }

@@ -11,5 +11,4 @@ pub(crate) static CRATES: &[&str] = include!(concat!(env!("OUT_DIR"), "/crates.r
 pub(crate) const FOLDER: &str = "cclkit-sdk";
 
 /// All that a project in C needs of the SDK, which a package has too.
-pub(crate) const HEADER: (&str, &[u8]) =
-    ("sdk/adaptor/include/cclkit_adaptor.h", include_bytes!("../files/c/cclkit_adaptor.h"));
+pub(crate) const HEADER: &[u8] = include_bytes!("../files/c/cclkit_adaptor.h");

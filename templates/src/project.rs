@@ -5,7 +5,7 @@ use std::path::Path;
 
 use cclkit_adaptor::{Error, Result};
 
-use crate::sdk::toml_string;
+use crate::sdk::{VERSION, toml_string};
 use crate::write::{File, create_all};
 use crate::{Name, Sdk, Template, embedded};
 
@@ -30,9 +30,9 @@ impl Project {
             contents: Cow::Owned(self.fill(text, &sdk).into_bytes()),
         };
         let mut files: Vec<File> = self.template.files().into_iter().map(fill).collect();
-        if sdk == Sdk::Registry && !self.template.uses_cargo() {
-            let (path, contents) = embedded::HEADER;
-            files.push(File { path: sdk.folder().join(path), contents: contents.into() });
+        if self.has_own_header() {
+            let path = sdk.header_folder().join("cclkit_adaptor.h");
+            files.push(File { path, contents: embedded::HEADER.into() });
         } else if sdk == Sdk::Embedded {
             if embedded::FILES.is_empty() {
                 return Err(Error::unavailable(
@@ -43,12 +43,17 @@ impl Project {
             for &(path, contents) in embedded::FILES {
                 files.push(File { path: sdk.folder().join(path), contents: contents.into() });
                 // The project starts from the versions that this SDK was tested with.
-                if path == "Cargo.lock" && self.template.uses_cargo() {
+                if path == "Cargo.lock" {
                     files.push(File { path: path.into(), contents: contents.into() });
                 }
             }
         }
         create_all(folder, &files)
+    }
+
+    /// Whether it carries a copy of the C header, and nothing else of the SDK.
+    fn has_own_header(&self) -> bool {
+        !self.template.uses_cargo() && matches!(self.sdk, Sdk::Embedded | Sdk::Registry)
     }
 
     /// Replaces each `{{key}}`, in one pass, so that a value is never read as a key.
@@ -76,9 +81,24 @@ impl Project {
             "plugin_built_in" if self.template.uses_cargo() => "target/release/".to_owned(),
             "plugin_built_in" => String::new(),
             "rust_version" => env!("CARGO_PKG_RUST_VERSION").to_owned(),
+            "plugin_version_in" if self.template.uses_cargo() => "Cargo.toml".to_owned(),
+            "plugin_version_in" => "src/plugin.c".to_owned(),
+            "version" => VERSION.to_owned(),
+            "next_major_version" => {
+                (env!("CARGO_PKG_VERSION_MAJOR").parse::<u32>().ok()? + 1).to_string()
+            }
+            "manual_location" if *sdk == Sdk::Embedded && self.template.uses_cargo() => {
+                format!("The manual is in `{}/docs/`.", embedded::FOLDER)
+            }
+            "manual_location" => "The manual is in `docs/` of cclkit's repository, and in \
+                `share/doc/cclkit/` of its tarball."
+                .to_owned(),
+            "sdk_description" if self.has_own_header() => {
+                format!("`include/cclkit_adaptor.h` is a copy of the header of cclkit {VERSION}.")
+            }
             "sdk_description" => sdk.description(),
             "sdk_fetch" => sdk.fetch_recipe(),
-            "sdk_in_make" => sdk.make_value(),
+            "headers_in_make" => sdk.make_value(),
             "sdk_in_toml" => toml_string(sdk.folder()),
             "sdk_install" => sdk.install_command(),
             _ => sdk.dependency(key.strip_prefix("dependency ")?),

@@ -10,7 +10,8 @@ use crate::embedded;
 /// Where a project gets the SDK.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Sdk {
-    /// From the copy in this program, which is written into the project.
+    /// From the copy in this program, which is written into the project. A project in C gets only
+    /// the header.
     Embedded,
     /// From a checkout, given as an absolute path.
     Path(PathBuf),
@@ -20,7 +21,7 @@ pub enum Sdk {
     Registry,
 }
 
-const VERSION: &str = env!("CARGO_PKG_VERSION");
+pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// The source that this program was built from: its copy, or the registry if it came from there.
 impl Default for Sdk {
@@ -82,6 +83,14 @@ impl Sdk {
         }
     }
 
+    /// Where a project in C finds `cclkit_adaptor.h`.
+    pub(crate) fn header_folder(&self) -> PathBuf {
+        match self {
+            Self::Embedded | Self::Registry => "include".into(),
+            Self::Path(_) | Self::Git(_) => self.folder().join("sdk/adaptor/include"),
+        }
+    }
+
     /// How a Cargo.toml depends on the crate in `subfolder`.
     pub(crate) fn dependency(&self, subfolder: &str) -> String {
         match self {
@@ -101,27 +110,27 @@ impl Sdk {
         format!("cargo install --locked {source}")
     }
 
-    /// A Makefile's recipe that makes sure of the source.
+    /// A Makefile's recipe that makes sure of the header.
     pub(crate) fn fetch_recipe(&self) -> String {
         match self {
             Self::Git(url) => {
                 let url = shell_word(url).replace('$', "$$");
-                format!("test -d $(SDK) || git clone --depth 1 -- {url} $(SDK)")
+                format!("test -d $(HEADERS) || git clone --depth 1 -- {url} {}", embedded::FOLDER)
             }
-            _ => "test -d $(SDK)".to_owned(),
+            _ => "test -d $(HEADERS)".to_owned(),
         }
     }
 
-    /// The source's folder, as the value of a Makefile's variable that recipes use.
+    /// The header's folder, as the value of a Makefile's variable that recipes use.
     pub(crate) fn make_value(&self) -> String {
-        shell_word(&self.folder().to_string_lossy()).replace('$', "$$").replace('#', "\\#")
+        shell_word(&self.header_folder().to_string_lossy()).replace('$', "$$").replace('#', "\\#")
     }
 
     /// One sentence for the project's README.
     pub(crate) fn description(&self) -> String {
         match self {
             Self::Embedded => format!(
-                "`{}/` is a copy of cclkit {VERSION}: commit it with the rest.",
+                "`{}/` is a copy of cclkit {VERSION}. Commit it with the project.",
                 embedded::FOLDER
             ),
             Self::Path(path) => {

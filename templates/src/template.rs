@@ -15,6 +15,8 @@ pub enum Template {
     C,
     /// No project, but one file that describes a library with NCCL's calls.
     Profile,
+    /// No adaptor, but the programs that the manual runs.
+    Examples,
 }
 
 /// Paths in the project, each with the text of a file under `files/`.
@@ -72,8 +74,28 @@ const C: Files = files! {
     "src/plugin.c" <- "c/plugin.c",
 };
 
+/// Most are links to the files in `hosts/*/examples`.
+const EXAMPLES: Files = files! {
+    "Cargo.toml" <- "examples/Cargo.toml.in",
+    "CMakeLists.txt" <- "examples/CMakeLists.txt",
+    "README.md" <- "examples/README.md",
+    "all_reduce.c" <- "examples/all_reduce.c",
+    "all_reduce.py" <- "examples/all_reduce.py",
+    "all_reduce.rs" <- "examples/all_reduce.rs",
+    "megatron_on_cpu.py" <- "examples/megatron_on_cpu.py",
+    "nccl_all_reduce.c" <- "examples/nccl_all_reduce.c",
+    "own_runtime.cc" <- "examples/own_runtime.cc",
+    "paddle_all_reduce.py" <- "examples/paddle_all_reduce.py",
+    "train_ddp.py" <- "examples/train_ddp.py",
+    "train_fsdp2.py" <- "examples/train_fsdp2.py",
+    "train_jittor.py" <- "examples/train_jittor.py",
+    "train_megatron.py" <- "examples/train_megatron.py",
+    "train_tensor_parallel.py" <- "examples/train_tensor_parallel.py",
+    "transformer.py" <- "examples/transformer.py",
+};
+
 impl Template {
-    /// Every template of a project.
+    /// Every template of an adaptor's project.
     pub const ALL: [Self; 3] = [Self::Rust, Self::NcclLike, Self::C];
 
     /// What `--template` calls it.
@@ -83,12 +105,13 @@ impl Template {
             Self::NcclLike => "nccl-like",
             Self::C => "c",
             Self::Profile => "profile",
+            Self::Examples => "examples",
         }
     }
 
     /// Whether Cargo builds it.
     pub const fn uses_cargo(self) -> bool {
-        matches!(self, Self::Rust | Self::NcclLike)
+        matches!(self, Self::Rust | Self::NcclLike | Self::Examples)
     }
 
     pub(crate) fn files(self) -> Vec<(&'static str, &'static str)> {
@@ -97,6 +120,7 @@ impl Template {
             Self::NcclLike => [NCCL_LIKE, CARGO, WHEEL, DEMO].concat(),
             Self::C => [C, WHEEL, DEMO].concat(),
             Self::Profile => Vec::new(),
+            Self::Examples => EXAMPLES.to_vec(),
         }
     }
 }
@@ -107,7 +131,7 @@ impl FromStr for Template {
 
     fn from_str(text: &str) -> Result<Self> {
         let wanted = text.trim().to_lowercase().replace('_', "-");
-        let all = Self::ALL.into_iter().chain([Self::Profile]);
+        let all = Self::ALL.into_iter().chain([Self::Profile, Self::Examples]);
         all.clone().find(|template| template.name() == wanted).ok_or_else(|| {
             Error::invalid_argument(format!("unknown template {text:?}")).with_help(format!(
                 "use one of: {}",

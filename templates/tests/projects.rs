@@ -44,9 +44,9 @@ fn a_name_as_people_write_it_gives_the_adaptor_and_its_file() {
 fn a_name_that_cannot_be_a_crates_is_refused_with_the_reason() {
     for (name, reason) in [
         ("", "empty"),
-        ("acme npu", "holds ' '"),
-        ("../acme", "holds '.'"),
-        ("café", "holds 'é'"),
+        ("acme npu", "contains ' '"),
+        ("../acme", "contains '.'"),
+        ("café", "contains 'é'"),
         ("3d", "start with a letter"),
         (&"a".repeat(49), "longer than 48"),
         ("Conformance", "cclkit-conformance is a name that cclkit itself uses"),
@@ -68,7 +68,11 @@ fn every_project_has_a_readme_and_ci_and_nothing_left_to_fill_in() {
         let folder = written(template, Sdk::Git("https://example.com/cclkit".into()));
         let read = |path: &Path| fs::read_to_string(folder.path().join(path)).unwrap();
         assert!(read("README.md".as_ref()).contains("libcclkit_acme_npu.so"));
-        assert!(read(".github/workflows/ci.yml".as_ref()).contains("--git https://example.com"));
+        let ci = read(".github/workflows/ci.yml".as_ref());
+        match template.uses_cargo() {
+            true => assert!(ci.contains("--git https://example.com")),
+            false => assert!(!ci.contains("cargo") && !ci.contains("rustup")),
+        }
         for path in files_in(folder.path()) {
             let is_key = |piece: &str| piece.starts_with(|c: char| c.is_ascii_lowercase());
             let text = read(&path).replace("{{false}}", "");
@@ -131,7 +135,7 @@ fn an_sdk_that_is_no_checkout_is_refused() {
 
 #[test]
 fn an_sdk_path_stays_text_for_cargo_and_make() {
-    let home = written(Template::C, Sdk::Embedded);
+    let home = written(Template::Rust, Sdk::Embedded);
     let odd = home.path().canonicalize().unwrap().join("it's \"$(my)\" #1 {{name}}");
     fs::rename(home.path().join("cclkit-sdk"), &odd).unwrap();
     let sdk: Sdk = odd.to_str().unwrap().parse().unwrap();
@@ -165,6 +169,25 @@ fn a_project_on_the_registry_names_this_version_and_one_in_c_has_its_header() {
     let c = written(Template::C, Sdk::Registry);
     succeeds(Command::new("make").arg("CFLAGS=-O0").current_dir(c.path()));
     assert!(c.path().join("libcclkit_acme_npu.so").exists());
+}
+
+#[test]
+fn a_project_in_c_carries_one_file_of_the_sdk() {
+    let count = |sdk| files_in(written(Template::C, sdk).path()).len();
+    assert_eq!(count(Sdk::Embedded), count(Sdk::Git("https://example.com/cclkit".into())) + 1);
+}
+
+#[test]
+fn the_examples_are_written_as_they_are_in_the_repository() {
+    let folder = written(Template::Examples, Sdk::Registry);
+    let hosts = Path::new(env!("CARGO_MANIFEST_DIR")).join("../hosts");
+    let examples = ["c", "nccl", "paddle", "python"].map(|host| hosts.join(host).join("examples"));
+    let files = examples.iter().flat_map(|folder| files_in(folder));
+    let sources = files.filter(|path| path.extension() != Some("pyc".as_ref()));
+    for source in sources.chain([hosts.join("rust/examples/all_reduce.rs")]) {
+        let copy = fs::read(folder.path().join(source.file_name().unwrap())).ok();
+        assert!(copy == fs::read(&source).ok(), "{source:?} is not among the template's files");
+    }
 }
 
 #[test]

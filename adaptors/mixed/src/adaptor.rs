@@ -69,6 +69,15 @@ macro_rules! collectives {
 
 impl Adaptor for Mixed {
     const NAME: &'static str = NAME;
+    /// The manual's table of options is generated from this list.
+    ///
+    /// - `islands` (default: `shm`): Write `ADAPTOR:RANKS` for each island, in the order of the
+    ///   job's ranks, and join the entries with `+`. If the last entry has no `:RANKS`, it takes
+    ///   all remaining ranks. Otherwise the list repeats when the job has more ranks.
+    /// - `link` (default: `shm`, `mpi` or `ucc`): This adaptor connects the islands. It must accept
+    ///   host memory.
+    /// - `KEY`: Any other option is passed to each of these adaptors that accepts it.
+    /// - `NAME.KEY`: The option is passed only to the adaptor `NAME`, as in `sim.methods=all`.
     const OPTIONS: &'static [&'static str] = &["islands", "link", "*"];
 
     type Stream = Stream;

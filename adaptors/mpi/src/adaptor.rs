@@ -42,6 +42,10 @@ macro_rules! calls {
 
 impl Adaptor for Cpu {
     const NAME: &'static str = "mpi";
+    /// The manual's table of options is generated from this list.
+    ///
+    /// - `max_bytes` (default: 2³⁰): The largest number of bytes that the adaptor passes to one MPI
+    ///   call. The default is also the maximum.
     const OPTIONS: &'static [&'static str] = &[comm::MAX_BYTES];
 
     /// Work is over when its call returns.

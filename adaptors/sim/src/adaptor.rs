@@ -139,6 +139,37 @@ macro_rules! collectives {
 
 impl Adaptor for Sim {
     const NAME: &'static str = "sim";
+    /// The manual's table of options is generated from this list.
+    ///
+    /// - `methods` (default: `none`): The optional methods to declare: `batch`, `reduce`,
+    ///   `broadcast`, `all_gather`, `reduce_scatter`, `all_to_all`, `all_to_all_v`, `gather`,
+    ///   `scatter`, `barrier`, `scale`, `reduce_local`, `events`, `adopt_stream`, `abort`,
+    ///   `async_error`, `capture_status`, `capture`, `registration`
+    /// - `features` (default: `none`): The features to declare: `deterministic`, `never_blocks`,
+    ///   `threads`, `independent_transfers`, `self_send`, `blocks_only_on_first_use`,
+    ///   `host_memory`. `all` leaves out the last two. With `blocks_only_on_first_use`, a first use
+    ///   returns only when it has finished. With `host_memory`, the CPU can read device memory.
+    /// - `without` (default: `none`): The methods and features to remove from those lists. You can
+    ///   also remove `shared_device`, which is on by default.
+    /// - `dtypes` (default: `f32+bf16+i32`): The dtypes that `sim` reduces and scales
+    /// - `ops` (default: `sum+prod+max+min`): The ops of its reductions. You can add `avg` and
+    ///   `premulsum`.
+    /// - `moves` (default: `u8`): The dtypes of the calls that do not reduce
+    /// - `alignment` (default: 1): The alignment that every buffer needs, up to 4096 bytes
+    /// - `messages_per_peer` (default: no limit): The maximum number of messages per peer and
+    ///   direction in a `batch`
+    /// - `max_ranks` (default: no limit): The largest world size
+    /// - `blocking` (default: `false`): Whether a call on a communicator returns only when it has
+    ///   finished
+    /// - `devices` (default: 8): The number of distinct devices. Index `i` opens device `i mod
+    ///   devices`.
+    /// - `device_type` (default: `sim`): The device's name in frameworks
+    /// - `seed` (default: 0): The seed of the delays
+    /// - `delay_one_in` (default: 32): One in this many operations is delayed. With 0, none is.
+    /// - `delay_us` (default: 200): The longest delay, in microseconds. The shortest is half as
+    ///   long.
+    /// - `latency_ms` (default: 0): The minimum time, in milliseconds, that each call on a
+    ///   communicator takes on its stream
     const OPTIONS: &'static [&'static str] = KEYS;
 
     type Stream = Stream;

@@ -84,6 +84,17 @@ macro_rules! collectives {
 
 impl Adaptor for Torch {
     const NAME: &'static str = "torch";
+    /// The manual's table of options is generated from this list.
+    ///
+    /// - `import` (default: none): The modules that register the backend or its device, such as
+    ///   `torch_npu`. Separate several with `+`.
+    /// - `device` (default: the accelerator if the backend lists it and is not Gloo, otherwise
+    ///   `cpu`): With `cuda`, each rank uses the device of its local rank. With `cuda:0`, all ranks
+    ///   share that device.
+    /// - `async_op` (default: `false`): With `true`, cclkit makes each call with `async_op=True`,
+    ///   and then calls `wait()`.
+    /// - `features` (default: what the section Promises lists): What the backend promises, such as
+    ///   `abort+threads`, or `none`
     const OPTIONS: &'static [&'static str] = settings::KEYS;
     type Stream = Arc<Stream>;
     type Comm = Group;

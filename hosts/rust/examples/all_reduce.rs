@@ -1,10 +1,4 @@
-//! A host program: it loads a plugin by path, and sums a vector across the ranks.
-//!
-//! ```text
-//! cargo build --release --workspace --bins --lib --examples
-//! target/release/cclkit run --ranks 4 -- \
-//!     target/release/examples/all_reduce target/release/libcclkit_shm.so
-//! ```
+//! Loads a plugin, and sums a vector across the ranks: `cclkit run --ranks 4 -- all_reduce PLUGIN`
 
 use std::process::ExitCode;
 

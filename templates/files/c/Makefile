@@ -1,5 +1,5 @@
 PLUGIN = {{plugin}}
-SDK = {{sdk_in_make}}
+HEADERS = {{headers_in_make}}
 CCLKIT ?= cclkit
 CONFORM ?= --level quick
 CFLAGS ?= -O2 -g -Wall -Wextra -Wno-unused-parameter
@@ -13,7 +13,7 @@ VENDOR_FLAGS = -Ivendor -pthread
 # Only the entry symbol is exported, and a missing function fails the link rather than the load.
 $(PLUGIN): $(wildcard src/*.c src/*.h) $(VENDOR_FILES) Makefile | sdk
 	$(CC) -std=c11 -shared -fPIC -fvisibility=hidden -Wl,--no-undefined $(CFLAGS) $(LDFLAGS) \
-	    -I$(SDK)/sdk/adaptor/include -o $@ $(filter %.c,$^) $(VENDOR_FLAGS)
+	    -I$(HEADERS) -o $@ $(filter %.c,$^) $(VENDOR_FLAGS)
 
 test: $(PLUGIN)
 	$(CCLKIT) conform --adaptor ./$(PLUGIN) $(CONFORM)

@@ -54,7 +54,7 @@ impl Adaptor for Device {
             CopyKind::ToHost => sys::demoMemcpyDeviceToHost,
             CopyKind::OnDevice => sys::demoMemcpyDeviceToDevice,
         };
-        // SAFETY: the host keeps both ranges until the stream has passed the copy.
+        // SAFETY: the host keeps both ranges until the copy has finished.
         check(unsafe { sys::demoMemcpyAsync(copy.dst, copy.src, copy.bytes, kind, stream.0) })
     }
 
@@ -94,7 +94,7 @@ impl Adaptor for Device {
     unsafe fn all_reduce(&self, comm: &Comm, call: Collective, stream: &Stream) -> Result<()> {
         let Collective { send, recv, count, .. } = call;
         let (dtype, op) = (vendor_dtype(call.dtype)?, vendor_op(call.op)?);
-        // SAFETY: the host checked the buffers, and keeps them until the stream has passed.
+        // SAFETY: the host checked the buffers, and keeps them until the call has finished.
         check(unsafe { sys::demoAllReduce(send, recv, count, dtype, op, comm.0, stream.0) })
     }
 

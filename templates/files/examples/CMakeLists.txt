@@ -1,0 +1,1 @@
+../../../hosts/c/examples/CMakeLists.txt

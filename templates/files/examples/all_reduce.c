@@ -1,0 +1,1 @@
+../../../hosts/c/examples/all_reduce.c

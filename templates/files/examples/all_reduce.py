@@ -1,0 +1,1 @@
+../../../hosts/python/examples/all_reduce.py

@@ -1,0 +1,1 @@
+../../../hosts/rust/examples/all_reduce.rs

@@ -1,0 +1,1 @@
+../../../hosts/python/examples/megatron_on_cpu.py

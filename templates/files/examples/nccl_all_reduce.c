@@ -1,0 +1,1 @@
+../../../hosts/nccl/examples/nccl_all_reduce.c

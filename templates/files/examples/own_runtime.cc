@@ -1,0 +1,1 @@
+../../../hosts/paddle/examples/own_runtime.cc

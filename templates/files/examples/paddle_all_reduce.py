@@ -1,0 +1,1 @@
+../../../hosts/paddle/examples/paddle_all_reduce.py

@@ -1,0 +1,1 @@
+../../../hosts/python/examples/train_tensor_parallel.py
