@@ -9,7 +9,7 @@ use super::Gathered;
 use crate::health::{Failure, Report, Summary};
 
 /// Ranks whose messages or whose host's schedules differ are refused at init.
-pub(crate) const PROTOCOL_VERSION: u32 = 3;
+pub(crate) const PROTOCOL_VERSION: u32 = 4;
 
 /// A rank, and where it listens.
 pub(crate) type Contact = (u32, SocketAddr);

@@ -7,8 +7,6 @@ use crate::{AllToAllV, Collective, Result, Transfer};
 
 /// A chain's chunks are this share of a region: small, so that its later links start soon.
 pub(super) const CHAIN_PARTS: usize = 4;
-/// Up to this share of a region, a broadcast's time is in its steps and not in its bytes.
-const TREE_PARTS: usize = 64;
 
 impl Schedule<'_> {
     /// all_gather, all_to_all, gather or scatter: each block goes straight to where it belongs.
@@ -35,7 +33,8 @@ impl Schedule<'_> {
     pub(super) fn broadcast(&mut self, call: &Collective) -> Result<()> {
         let is_root = self.rank == call.root;
         let data = if is_root { call.send.cast_mut() } else { call.recv };
-        if self.ranks() == 2 || call.block_bytes() <= self.scratch.region_bytes / TREE_PARTS {
+        // With one chunk, a chain's links would run one after another.
+        if self.ranks() == 2 || call.block_bytes() <= self.scratch.share(CHAIN_PARTS) {
             self.broadcast_down_tree(call, data)?;
         } else {
             self.broadcast_along_chain(call, data)?;

@@ -49,6 +49,8 @@ enum Chunk {
     /// Not cut, and no larger than this share of a region.
     UpTo(usize),
     Chain,
+    /// As `Chain`, for calls of more than one chunk.
+    LongChain,
     Share,
     /// As `Share`, for calls of more than one chunk.
     ManyShares,
@@ -89,8 +91,8 @@ fn rows() -> Vec<Row> {
         plain("all_to_all | direct", Call::AllToAll, small, [PEERS_S, TWO_W, ONE]),
         plain("gather | direct", Call::Gather, small, [PEERS_S, PEERS, ONE]),
         plain("scatter | direct", Call::Scatter, small, [PEERS_S, PEERS, ONE]),
-        plain("broadcast | tree", Call::Broadcast, small, [S_LOG_W, LOG_W, LOG_W]),
-        plain("broadcast | chain", Call::Broadcast, Chunk::Chain, [S, CHAIN, FULL_CHAIN]),
+        plain("broadcast | tree", Call::Broadcast, Chunk::UpTo(4), [S_LOG_W, LOG_W, LOG_W]),
+        plain("broadcast | chain", Call::Broadcast, Chunk::LongChain, [S, CHAIN, FULL_CHAIN]),
         folded("reduce | chain with `reduce_local`", Call::Reduce, Chunk::Chain, [S, CHAIN, CHAIN]),
         plain("reduce | `all_reduce`", Call::Reduce, Chunk::Region, [S, C, C]),
         emulated("reduce | gather, on the host", Call::Reduce, Chunk::Share, [PEERS_S, PEERS_C, C]),
@@ -118,7 +120,7 @@ fn rows() -> Vec<Row> {
         folded(
             "all_reduce | reduce, then broadcast",
             Call::AllReduce,
-            Chunk::Chain,
+            Chunk::LongChain,
             [TWO_S, TWO_CHAINS, TWO_CHAINS],
         ),
         emulated(
@@ -145,6 +147,7 @@ fn sizes(row: &Row, model: &Model) -> Vec<(usize, usize)> {
     match row.chunk {
         Chunk::UpTo(parts) => vec![(4, 1), (share(parts), 1)],
         Chunk::Chain => multiples(share(4), &[1, 3]),
+        Chunk::LongChain => multiples(share(4), &[2, 3]),
         Chunk::Share => multiples(share(ranks), &[1, 2]),
         Chunk::ManyShares => multiples(share(ranks), &[ranks, 2 * ranks]),
         Chunk::Region if row.call == Call::Reduce => multiples(REGION, &[1, 2]),
