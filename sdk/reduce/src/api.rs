@@ -5,7 +5,7 @@ use cclkit_adaptor::{DType, Op, Scalar};
 use crate::kernel::{Job, Work};
 use crate::path::Path;
 
-/// The instructions that this CPU gets: `avx512`, `avx2` or `portable`.
+/// The instructions that this CPU gets: `avx512`, `avx2`, `neon` or `portable`.
 #[doc(hidden)]
 pub fn path_name() -> &'static str {
     Path::best().name()

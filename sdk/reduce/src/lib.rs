@@ -19,6 +19,8 @@
 
 mod api;
 mod element;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+mod hardware_f16;
 mod kernel;
 mod narrow;
 mod path;

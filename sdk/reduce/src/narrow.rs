@@ -133,59 +133,22 @@ impl Element for BF16 {
 
     #[inline(always)]
     fn narrow<const N: usize>(run: [f32; N]) -> [Self; N] {
-        let mut narrow = [Self(round_off(run[0].to_bits(), 16) as u16); N];
+        // The halves of each f32 are gathered first, so that rounding has twice the lanes.
+        let first = run[0].to_bits();
+        let (mut upper, mut lower) = ([(first >> 16) as u16; N], [first as u16; N]);
         for lane in 0..N / 2 {
             let (even, odd) = (run[lane].to_bits(), run[N / 2 + lane].to_bits());
-            let pair = round_off(even, 16) | round_off(odd, 16) << 16;
-            // SAFETY: the run holds `N / 2` pairs.
-            unsafe { narrow.as_mut_ptr().cast::<u32>().add(lane).write_unaligned(pair) };
-        }
-        narrow
-    }
-}
-
-/// f16 by the CPU's own conversions. Only the x86 paths, which detect F16C, may use it.
-#[cfg(target_arch = "x86_64")]
-#[derive(Clone, Copy)]
-#[repr(transparent)]
-pub(crate) struct HardwareF16(u16);
-
-#[cfg(target_arch = "x86_64")]
-impl Element for HardwareF16 {
-    type Wide = f32;
-
-    #[inline(always)]
-    fn widen<const N: usize>(run: [Self; N]) -> [f32; N] {
-        use std::arch::x86_64::*;
-        let mut wide = [0.0; N];
-        // SAFETY: the CPU has F16C, and every group of eight lies within both runs.
-        unsafe {
-            if N == 1 {
-                wide[0] = _mm_cvtss_f32(_mm_cvtph_ps(_mm_cvtsi32_si128(run[0].0.into())));
-            }
-            for group in 0..N / 8 {
-                let eight = _mm_loadu_si128(run.as_ptr().add(group * 8).cast());
-                _mm256_storeu_ps(wide.as_mut_ptr().add(group * 8), _mm256_cvtph_ps(eight));
+            // SAFETY: both hold `N / 2` pairs.
+            unsafe {
+                let pair = |halves: &mut [u16; N]| halves.as_mut_ptr().cast::<u32>().add(lane);
+                pair(&mut upper).write_unaligned(even >> 16 | odd & 0xffff_0000);
+                pair(&mut lower).write_unaligned(even & 0xffff | odd << 16);
             }
         }
-        wide
-    }
-
-    #[inline(always)]
-    fn narrow<const N: usize>(run: [f32; N]) -> [Self; N] {
-        use std::arch::x86_64::*;
-        const NEAREST: i32 = _MM_FROUND_TO_NEAREST_INT;
         let mut narrow = [Self(0); N];
-        // SAFETY: the CPU has F16C, and every group of eight lies within both runs.
-        unsafe {
-            if N == 1 {
-                narrow[0].0 = _mm_cvtsi128_si32(_mm_cvtps_ph::<NEAREST>(_mm_set_ss(run[0]))) as u16;
-            }
-            for group in 0..N / 8 {
-                let eight =
-                    _mm256_cvtps_ph::<NEAREST>(_mm256_loadu_ps(run.as_ptr().add(group * 8)));
-                _mm_storeu_si128(narrow.as_mut_ptr().add(group * 8).cast(), eight);
-            }
+        for lane in 0..N {
+            let rounds_up = lower[lane].saturating_sub(!upper[lane] & 1) >> 15;
+            narrow[lane] = Self(upper[lane].wrapping_add(rounds_up));
         }
         narrow
     }

@@ -13,13 +13,16 @@ pub(crate) enum Path {
     Avx512,
     #[cfg(target_arch = "x86_64")]
     Avx2,
-    /// The target's baseline: SSE2 or NEON.
+    #[cfg(target_arch = "aarch64")]
+    Neon,
+    /// What the compiler makes of the target's baseline.
     Portable,
 }
 
-/// Declares a module whose `run` does a job with the given attribute's instructions.
+/// Declares a module whose `run` does a job with the given attribute's instructions, on `$lanes`
+/// f32 accumulators at a time.
 macro_rules! compiled {
-    ($(#[$instructions:meta])? mod $name:ident, f16 as $f16:ident) => {
+    ($(#[$instructions:meta])? mod $name:ident, $lanes:literal lanes, f16 as $f16:ty) => {
         mod $name {
             use super::{DType, Job, KnownDType};
             use crate::{kernel, narrow};
@@ -39,10 +42,10 @@ macro_rules! compiled {
                     KnownDType::U32 => of::<u32, 32>,
                     KnownDType::I64 => of::<i64, 16>,
                     KnownDType::U64 => of::<u64, 16>,
-                    KnownDType::F16 => of::<narrow::$f16, 32>,
-                    KnownDType::F32 => of::<f32, 32>,
+                    KnownDType::F16 => of::<$f16, $lanes>,
+                    KnownDType::F32 => of::<f32, $lanes>,
                     KnownDType::F64 => of::<f64, 16>,
-                    KnownDType::BF16 => of::<narrow::BF16, 32>,
+                    KnownDType::BF16 => of::<narrow::BF16, $lanes>,
                     KnownDType::F8E4M3 => of::<narrow::F8E4M3, 16>,
                     KnownDType::F8E5M2 => of::<narrow::F8E5M2, 16>,
                 };
@@ -54,10 +57,12 @@ macro_rules! compiled {
 }
 
 #[cfg(target_arch = "x86_64")]
-compiled!(#[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,f16c")] mod avx512, f16 as HardwareF16);
+compiled!(#[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,f16c")] mod avx512, 64 lanes, f16 as crate::hardware_f16::HardwareF16<16>);
 #[cfg(target_arch = "x86_64")]
-compiled!(#[target_feature(enable = "avx2,f16c")] mod avx2, f16 as HardwareF16);
-compiled!(mod portable, f16 as F16);
+compiled!(#[target_feature(enable = "avx2,f16c")] mod avx2, 32 lanes, f16 as crate::hardware_f16::HardwareF16<8>);
+#[cfg(target_arch = "aarch64")]
+compiled!(mod neon, 32 lanes, f16 as crate::hardware_f16::HardwareF16<4>);
+compiled!(mod portable, 32 lanes, f16 as narrow::F16);
 
 impl Path {
     /// The paths that this CPU has, best first.
@@ -73,6 +78,8 @@ impl Path {
                 paths.push(Self::Avx2);
             }
         }
+        #[cfg(target_arch = "aarch64")]
+        paths.extend([Self::Neon]);
         paths.extend([Self::Portable]);
         paths
     }
@@ -89,6 +96,8 @@ impl Path {
             Self::Avx512 => "avx512",
             #[cfg(target_arch = "x86_64")]
             Self::Avx2 => "avx2",
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon => "neon",
             Self::Portable => "portable",
         }
     }
@@ -103,6 +112,8 @@ impl Path {
                 Self::Avx512 => avx512::run(job, dtype),
                 #[cfg(target_arch = "x86_64")]
                 Self::Avx2 => avx2::run(job, dtype),
+                #[cfg(target_arch = "aarch64")]
+                Self::Neon => neon::run(job, dtype),
                 Self::Portable => portable::run(job, dtype),
             }
         }
