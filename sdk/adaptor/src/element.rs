@@ -22,9 +22,13 @@ macro_rules! dtypes {
             /// Bytes per element.
             #[inline]
             pub const fn size(self) -> usize {
-                match self {
-                    $(Self::$dtype => size_of::<$type>(),)+
-                }
+                // A `match` may become a jump, and a copy of the caller's code for each size.
+                const SIZES: &[u8; DType::KNOWN.len()] = &{
+                    let mut sizes = [0; _];
+                    $(sizes[DType::$dtype as usize] = size_of::<$type>() as u8;)+
+                    sizes
+                };
+                SIZES[self as usize] as usize
             }
 
             #[doc(hidden)]

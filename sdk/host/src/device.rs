@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cclkit_adaptor::tracing;
-use parking_lot::Mutex;
 
+use crate::call_lock::CallLock;
 use crate::driver::DeviceHandle;
 use crate::{Adaptor, Capabilities, Config, Error, ErrorKind, Feature, Open, Result};
 
@@ -23,7 +23,7 @@ struct Inner {
     /// For waits that no communicator has a part in.
     timeout: Duration,
     /// Present where the adaptor takes one communicator call at a time on the whole device.
-    one_call: Option<Mutex<()>>,
+    one_call: Option<CallLock<()>>,
 }
 
 impl Adaptor {
@@ -51,7 +51,7 @@ impl Device {
             request: request.clone(),
             handle,
             timeout: Config::from_env()?.timeout,
-            one_call: (!capabilities.has(Feature::Threads)).then(Mutex::default),
+            one_call: (!capabilities.has(Feature::Threads)).then(CallLock::default),
             capabilities,
         })))
     }
@@ -120,7 +120,7 @@ impl Device {
 
     /// Held around each communicator call into the adaptor.
     #[inline(always)]
-    pub(crate) fn one_call(&self) -> Option<&Mutex<()>> {
+    pub(crate) fn one_call(&self) -> Option<&CallLock<()>> {
         self.0.one_call.as_ref()
     }
 }

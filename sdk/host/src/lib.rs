@@ -7,6 +7,7 @@
 //! names no adaptor, and holds nothing of the bridges.
 
 mod buffer;
+mod call_lock;
 mod communicator;
 mod deferred;
 mod device;

@@ -91,6 +91,29 @@ conversions! {
     Transfer <=> cclkit_transfer { direction, buffer, count, dtype, peer }
 }
 
+impl cclkit_collective {
+    /// As `read` for a call of `kind`, but with no error, whose place in memory would cost a copy.
+    #[inline(always)]
+    pub(crate) fn read_as(&self, kind: Call) -> Option<Collective> {
+        Some(Collective {
+            call: kind,
+            dtype: *DType::KNOWN.get(alone(&self.dtype) as usize)?,
+            op: *Op::KNOWN.get(alone(&self.op) as usize)?,
+            send: alone(&self.send),
+            recv: alone(&self.recv),
+            count: alone(&self.count),
+            factor: Scalar::from_bits(alone(&self.factor)),
+            root: alone(&self.root) as usize,
+        })
+    }
+
+    /// Why [`read_as`](Self::read_as) has given nothing.
+    #[cold]
+    pub(crate) fn unknown_code(&self) -> crate::Error {
+        self.read().expect_err("its dtype or op is unknown")
+    }
+}
+
 /// Reads a field by a load of its own. The host has just stored it, and a wider load that spans two
 /// such stores stalls for as long as the rest of the call takes.
 #[inline]

@@ -12,7 +12,7 @@ use std::time::Duration;
 use super::bootstrap::HostBootstrap;
 use crate::abi::*;
 use crate::{
-    Adaptor, Cancel, Error, ErrorKind, Event, Graph, Init, Open, Options, Progress, Result,
+    Adaptor, Call, Cancel, Error, ErrorKind, Event, Graph, Init, Open, Options, Progress, Result,
 };
 
 type Handle = *mut c_void;
@@ -71,16 +71,31 @@ macro_rules! communicator_shims {
     })+};
 }
 
+/// The same for the collectives. Each knows its kind, and builds the call where its method reads it.
+macro_rules! collective_shims {
+    ($($method:ident: $kind:ident),+ $(,)?) => {$(shims! {
+        fn $method(device: Handle, comm: Handle, call: *const cclkit_collective, stream: Handle) {
+            with_sized(call, #[inline(always)] move |call| match call.read_as(Call::$kind) {
+                Some(call) => view::<A>(device).$method(view(comm), call, view(stream)),
+                None => Err(call.unknown_code()),
+            })
+        }
+    })+};
+}
+
+collective_shims! {
+    all_reduce: AllReduce,
+    reduce: Reduce,
+    broadcast: Broadcast,
+    all_gather: AllGather,
+    reduce_scatter: ReduceScatter,
+    all_to_all: AllToAll,
+    gather: Gather,
+    scatter: Scatter,
+}
+
 communicator_shims! {
-    all_reduce(cclkit_collective),
-    reduce(cclkit_collective),
-    broadcast(cclkit_collective),
-    all_gather(cclkit_collective),
-    reduce_scatter(cclkit_collective),
-    all_to_all(cclkit_collective),
     all_to_all_v(cclkit_all_to_all_v),
-    gather(cclkit_collective),
-    scatter(cclkit_collective),
     send(cclkit_transfer),
     recv(cclkit_transfer),
 }

@@ -59,16 +59,12 @@ fn overlap(one: &Range<usize>, other: &Range<usize>) -> bool {
 }
 
 #[cold]
-pub(super) fn no_collective() -> Error {
+fn no_collective() -> Error {
     Error::invalid_argument("this call has a separate method, and does not take a Collective")
 }
 
-/// The call as an adaptor may see it: with its unused fields cleared.
 #[inline(always)]
-pub fn collective(call: &Collective, rank: usize, world_size: usize) -> Result<Collective> {
-    if call.call.shape().is_none() {
-        return Err(no_collective());
-    }
+fn without_unused_fields(call: &Collective) -> Collective {
     let mut clean = *call;
     if !call.call.reduces() {
         clean.op = Op::Sum;
@@ -79,6 +75,40 @@ pub fn collective(call: &Collective, rank: usize, world_size: usize) -> Result<C
     if !call.call.has_root() {
         clean.root = 0;
     }
+    clean
+}
+
+/// What [`collective`] gives for a valid call that is neither empty nor huge, in far fewer
+/// instructions, since nothing can overflow and no cause is needed.
+#[inline(always)]
+pub(super) fn ordinary(call: &Collective, rank: usize, world_size: usize) -> Option<Collective> {
+    let (mut clean, size) = (without_unused_fields(call), call.dtype.size());
+    if !(1..1 << 28).contains(&call.count) || call.call.has_root() && call.root >= world_size {
+        return None;
+    }
+    let (sends, recvs) = (clean.send_blocks(rank, world_size), clean.recv_blocks(rank, world_size));
+    if sends == 0 {
+        clean.send = std::ptr::null();
+    }
+    if recvs == 0 {
+        clean.recv = std::ptr::null_mut();
+    }
+    let (send, recv, block) = (clean.send.addr(), clean.recv.addr(), call.count * size);
+    let is_valid = (sends == 0 || send.cast_signed() > 0)
+        && (recvs == 0 || recv.cast_signed() > 0)
+        && (send | recv) & (size - 1) == 0
+        && (send >= recv + recvs * block
+            || recv >= send + sends * block
+            || clean.is_in_place(rank));
+    is_valid.then_some(clean)
+}
+
+/// The call as an adaptor may see it: with its unused fields cleared.
+pub fn collective(call: &Collective, rank: usize, world_size: usize) -> Result<Collective> {
+    if call.call.shape().is_none() {
+        return Err(no_collective());
+    }
+    let mut clean = without_unused_fields(call);
     rank_in_range("root", clean.root, world_size)?;
     let send =
         span("send", call.send, clean.send_blocks(rank, world_size), call.count, call.dtype)?;
@@ -208,4 +238,24 @@ fn disjoint(transfers: &[Transfer]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+#[test]
+fn the_short_checks_of_a_collective_agree_with_the_full_ones() {
+    let addresses = [0, 2, 64, 68, 72, 80, 88, 4096, usize::MAX - 7];
+    for (&kind, rank, root, count) in crate::Call::KNOWN_COLLECTIVES
+        .iter()
+        .flat_map(|kind| [(kind, 0, 0, 2), (kind, 1, 0, 1), (kind, 2, 2, 2), (kind, 1, 3, 2)])
+    {
+        for (send, recv) in addresses.iter().flat_map(|&send| addresses.map(|recv| (send, recv))) {
+            let call = Collective::new(kind, send as _, recv as _, count, DType::F32)
+                .with_factor(Scalar::from_bits(1))
+                .with_op(Op::Max)
+                .with_root(root);
+            let [short, full] = [ordinary(&call, rank, 3), collective(&call, rank, 3).ok()]
+                .map(|clean| clean.map(|clean| format!("{clean:?}")));
+            let is_far = send.max(recv).cast_signed() < 0;
+            assert!(short == full || short.is_none() && is_far, "{call:?} on rank {rank}");
+        }
+    }
 }

@@ -5,16 +5,16 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use cclkit_rendezvous::health::Health;
-use parking_lot::{Mutex, MutexGuard};
 
 use super::worker::Worker;
+use crate::call_lock::{CallGuard, CallLock};
 use crate::stream::Mark;
 use crate::{Device, Event, Result, Stream};
 
 #[derive(Default)]
 pub(super) struct Lane {
     /// Whoever holds the lock may make a call.
-    last: Mutex<LastCall>,
+    last: CallLock<LastCall>,
     pub(super) worker: Worker,
 }
 
@@ -37,7 +37,7 @@ pub(super) struct Owner<'a> {
 }
 
 /// Held during a call.
-pub(super) struct LaneGuard<'a>(MutexGuard<'a, LastCall>);
+pub(super) struct LaneGuard<'a>(CallGuard<'a, LastCall>);
 
 impl LaneGuard<'_> {
     #[inline(always)]

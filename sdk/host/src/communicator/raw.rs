@@ -120,18 +120,43 @@ impl Raw<'_> {
         unsafe { compiled[call.call as usize](self, call, stream) }
     }
 
-    /// Compiled once per kind of call, which settles most of the checks' branches.
-    unsafe fn of_kind<const KIND: usize>(self, call: &Collective, stream: &Stream) -> Result<()> {
-        if const { KIND >= Call::KNOWN.len() || Call::KNOWN[KIND].shape().is_none() } {
-            return Err(refused(call.call, checks::no_collective()));
+    /// Makes a call that goes to the adaptor as it is. Compiled once per kind of call, which settles
+    /// most of the checks' branches.
+    unsafe fn of_kind<const KIND: usize>(self, given: &Collective, stream: &Stream) -> Result<()> {
+        let (comm, mut call) = (self.0, *given);
+        if const { KIND < Call::KNOWN.len() && Call::KNOWN[KIND].shape().is_some() } {
+            call.call = Call::KNOWN[KIND];
+            if let Some(call) = checks::ordinary(&call, comm.0.rank, comm.0.world_size)
+                && let Some(parts) = &comm.0.parts
+                && parts.routes.goes_straight_to_adaptor(&call)
+                && !comm.0.config.check
+                && LevelFilter::current() < LevelFilter::DEBUG
+            {
+                let if_captured = move || {
+                    comm.prepare_capture((Call::KNOWN[KIND], given.dtype, given.op), stream)
+                };
+                let _guard = parts.main.enter_on(comm.owner(), stream, if_captured)?;
+                // SAFETY: the caller's promise, the checks and the lane's guard.
+                return comm.recorded(
+                    call.call,
+                    Summary::of(&call),
+                    #[inline(always)]
+                    || unsafe { parts.routes.native().connected_collective(&call, stream) },
+                );
+            }
         }
-        let (comm, parts, mut call) = (self.0, self.0.parts(), *call);
-        call.call = Call::KNOWN[KIND];
-        let call = checks::collective(&call, comm.0.rank, comm.0.world_size)
+        // SAFETY: the caller's promise.
+        unsafe { self.by_any_route(given, stream) }
+    }
+
+    #[cold]
+    #[inline(never)]
+    unsafe fn by_any_route(self, call: &Collective, stream: &Stream) -> Result<()> {
+        let (comm, parts) = (self.0, self.0.parts());
+        let call = checks::collective(call, comm.0.rank, comm.0.world_size)
             .map_err(|error| refused(call.call, error))?;
         comm.log_route(call.call, call.dtype, call.op)?;
-        let (dtype, op) = (call.dtype, call.op);
-        let if_captured = move || comm.prepare_capture((Call::KNOWN[KIND], dtype, op), stream);
+        let if_captured = move || comm.prepare_capture((call.call, call.dtype, call.op), stream);
         let _guard = parts.main.enter_on(comm.owner(), stream, if_captured)?;
         if comm.0.config.check {
             agreement::compare_calls(&parts.session, Summary::of(&call))?;
@@ -140,12 +165,9 @@ impl Raw<'_> {
             return Ok(());
         }
         // SAFETY: the caller's promise, the checks and the lane's guard.
-        comm.recorded(
-            call.call,
-            Summary::of(&call),
-            #[inline(always)]
-            || unsafe { parts.routes.collective(&call, stream, &|| comm.init_again()) },
-        )
+        comm.recorded(call.call, Summary::of(&call), || unsafe {
+            parts.routes.collective(&call, stream, &|| comm.init_again())
+        })
     }
 
     /// An all-to-all whose blocks differ in size. What one rank sends, the other must expect.

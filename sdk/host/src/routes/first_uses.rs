@@ -34,6 +34,7 @@ impl FirstUses {
         transfers.iter().filter(is_first).count() > 0
     }
 
+    #[inline]
     pub(super) fn has_made(&self, call: Call, bytes: usize) -> bool {
         self.sizes[call as usize].load(Relaxed) & size_bit(bytes) != 0
     }

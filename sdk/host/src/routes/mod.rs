@@ -73,6 +73,7 @@ impl Routes {
         Ok(Self { native, strict, table, scratch, resources, is_in_graphs, host, side_streams })
     }
 
+    #[inline]
     pub(crate) fn native(&self) -> &Native {
         &self.native
     }
@@ -98,6 +99,13 @@ impl Routes {
     }
 
     /// Whether it goes to the adaptor as it is, and needs no connection that is yet to be made.
+    #[inline(always)]
+    pub(crate) fn goes_straight_to_adaptor(&self, call: &Collective) -> bool {
+        self.table.get(call.call, call.dtype, call.op).is_direct
+            && self.native.is_connected_for(call)
+    }
+
+    /// The same, where the adaptor has also promised that it then only enqueues.
     pub(crate) fn is_connected_for(&self, call: &Collective) -> bool {
         let bytes = call.count.saturating_mul(call.dtype.size());
         self.table.get(call.call, call.dtype, call.op).is_direct
@@ -184,7 +192,6 @@ impl Routes {
         self.side_streams.take()
     }
 
-    #[inline(always)]
     pub(crate) unsafe fn collective(
         &self,
         call: &Collective,
@@ -196,11 +203,10 @@ impl Routes {
             if self.table.get(call.call, call.dtype, call.op).is_direct {
                 return self.native.collective(call, stream);
             }
-            let call = *call;
             self.prepare(call.call, call.dtype, call.op, init)?;
             self.run(Traffic::Collective, stream, move |schedule| {
                 let kind = (call.call, call.dtype, call.op);
-                self.in_launch_order(kind, schedule, |schedule| schedule.collective(&call))
+                self.in_launch_order(kind, schedule, |schedule| schedule.collective(call))
             })
         }
     }

@@ -3,11 +3,12 @@
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 use super::emulation::HostBuffers;
 use super::first_uses::FirstUses;
 use super::step::{Step, Traffic};
+use crate::call_lock::CallGuard;
 use crate::driver::CommHandle;
 use crate::stream::ENQUEUED_ALIGNMENT;
 use crate::{
@@ -49,13 +50,28 @@ impl Native {
         &self.handle
     }
 
-    #[inline(always)]
     pub(super) unsafe fn collective(&self, call: &Collective, stream: &Stream) -> Result<()> {
         if self.is_first(|uses| uses.collective(call.call, call.block_bytes())) {
             let call = *call;
             // SAFETY: the caller's promise.
             return self.first_use(stream, move |own, on| unsafe { own.collective(&call, on) });
         }
+        // SAFETY: the caller's promise.
+        unsafe { self.connected_collective(call, stream) }
+    }
+
+    /// Whether such a call has made its connections, or needs none.
+    #[inline(always)]
+    pub(super) fn is_connected_for(&self, call: &Collective) -> bool {
+        self.first_uses.as_deref().is_none_or(|uses| uses.has_made(call.call, call.block_bytes()))
+    }
+
+    #[inline(always)]
+    pub(crate) unsafe fn connected_collective(
+        &self,
+        call: &Collective,
+        stream: &Stream,
+    ) -> Result<()> {
         let _one_call = self.one_call()?;
         // SAFETY: the caller's promise.
         unsafe { self.handle.collective(call, stream.handle()) }
@@ -181,8 +197,11 @@ impl Native {
     }
 
     #[inline(always)]
-    fn one_call(&self) -> Result<Option<MutexGuard<'_, ()>>> {
-        self.device.one_call().map(|lock| self.health.lock(lock)).transpose()
+    fn one_call(&self) -> Result<Option<CallGuard<'_, ()>>> {
+        match self.device.one_call() {
+            Some(lock) => self.health.lock(lock).map(Some),
+            None => Ok(None),
+        }
     }
 
     #[inline]

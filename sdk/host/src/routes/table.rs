@@ -4,7 +4,9 @@ use super::plan::{Plan, Planner, Route};
 use super::scratch::{Region, Scratch};
 use crate::{Call, Capabilities, DType, Op};
 
+/// Aligned, so that finding one takes a shift.
 #[derive(Clone, Copy)]
+#[repr(align(4))]
 pub(super) struct Entry {
     pub(super) route: Option<Route>,
     /// The adaptor takes the call just as it is.

@@ -13,6 +13,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
+use smallvec::SmallVec;
 
 pub use self::capture::Graph;
 pub(crate) use self::copy::ENQUEUED_ALIGNMENT;
@@ -232,7 +233,7 @@ impl Inner {
         }
         // The users' watchdogs time the wait, even if the adaptor never comes back from it.
         let now = Instant::now();
-        let _timed: Vec<_> =
+        let _timed: SmallVec<[_; 1]> =
             users.iter().map(|(health, _)| health.record.begin_wait(now)).collect();
         let outcome = self.poll_until(users, now, limit, poll);
         outcome.map_err(|error| self.failure.get_or_init(|| error).clone())

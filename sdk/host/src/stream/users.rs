@@ -3,6 +3,10 @@
 use std::sync::Arc;
 
 use cclkit_rendezvous::health::Health;
+use smallvec::SmallVec;
+
+/// Nearly always one communicator, for which a wait then allocates nothing.
+pub(super) type Unsettled = SmallVec<[(Arc<Health>, u64); 1]>;
 
 #[derive(Default)]
 pub(crate) struct Users(Vec<User>);
@@ -75,7 +79,7 @@ impl Users {
     }
 
     /// Those that may, each with its count of calls.
-    pub(super) fn unsettled(&self) -> Vec<(Arc<Health>, u64)> {
+    pub(super) fn unsettled(&self) -> Unsettled {
         let unsettled = self.0.iter().filter(|user| !user.is_settled());
         unsettled.map(|user| (Arc::clone(&user.health), user.calls())).collect()
     }

@@ -10,7 +10,8 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use cclkit_adaptor::{Cancel, Capabilities, Feature};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
+use parking_lot::lock_api::{self, MutexGuard, RawMutexTimed};
 use serde::{Deserialize, Serialize};
 
 pub use diagnosis::{name_ranks, name_ranks_of, waits_on_departed};
@@ -151,13 +152,22 @@ impl Health {
 
     /// Locks `mutex`, unless the communicator fails first: its holder may be stuck for good.
     #[inline(always)]
-    pub fn lock<'a, T>(&self, mutex: &'a Mutex<T>) -> Result<MutexGuard<'a, T>> {
-        mutex.try_lock().map_or_else(|| self.wait_for_lock(mutex), Ok)
+    pub fn lock<'a, R: RawMutexTimed<Duration = Duration>, T>(
+        &self,
+        mutex: &'a lock_api::Mutex<R, T>,
+    ) -> Result<MutexGuard<'a, R, T>> {
+        match mutex.try_lock() {
+            Some(guard) => Ok(guard),
+            None => self.wait_for_lock(mutex),
+        }
     }
 
     #[cold]
     #[inline(never)]
-    fn wait_for_lock<'a, T>(&self, mutex: &'a Mutex<T>) -> Result<MutexGuard<'a, T>> {
+    fn wait_for_lock<'a, R: RawMutexTimed<Duration = Duration>, T>(
+        &self,
+        mutex: &'a lock_api::Mutex<R, T>,
+    ) -> Result<MutexGuard<'a, R, T>> {
         loop {
             let guard = mutex.try_lock_for(SLICE);
             self.check()?;
