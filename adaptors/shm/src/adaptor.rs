@@ -139,7 +139,7 @@ impl Adaptor for Shm {
 
     unsafe fn all_reduce(&self, comm: &Comm, call: Collective, _: &Stream) -> Result<()> {
         // SAFETY: the host checked the call, and keeps its buffers until this returns.
-        comm.collective(|steps| unsafe { collectives::reduce(steps, &call) })
+        comm.collective(|steps| unsafe { collectives::all_reduce(steps, &call) })
     }
 
     unsafe fn reduce(&self, comm: &Comm, call: Collective, _: &Stream) -> Result<()> {

@@ -68,6 +68,24 @@ pub(crate) unsafe fn collect(steps: &mut Steps<'_>, call: &Collective) -> Result
     steps.end()
 }
 
+#[inline(always)]
+pub(crate) unsafe fn all_reduce(steps: &mut Steps<'_>, call: &Collective) -> Result<()> {
+    let bytes = call.block_bytes();
+    if steps.ranks != 2 || bytes > tuning::piece(2, 0) || call.op == Op::PreMulSum {
+        // SAFETY: the module's contract.
+        return unsafe { reduce(steps, call) };
+    }
+    let input = Input { lendable: call.send != call.recv, ..start(steps, call) };
+    // SAFETY: the module's contract.
+    unsafe {
+        let (ours, theirs) = (input.start, steps.swap(&input)?);
+        let inputs = if steps.rank == 0 { [ours, theirs] } else { [theirs, ours] };
+        cclkit_reduce::reduce_raw(call.recv.cast(), &inputs, call.count, call.dtype, call.op, &[]);
+    }
+    steps.finish()?;
+    steps.end()
+}
+
 /// reduce, all_reduce and reduce_scatter.
 pub(crate) unsafe fn reduce(steps: &mut Steps<'_>, call: &Collective) -> Result<()> {
     let input = start(steps, call);
@@ -111,8 +129,11 @@ unsafe fn reduce_directly(steps: &mut Steps<'_>, call: &Collective, input: Input
 /// An input may be lent even in place: a part of it is overwritten only after the one rank that
 /// reads it has posted the result.
 unsafe fn reduce_in_slices(steps: &mut Steps<'_>, call: &Collective, input: Input) -> Result<()> {
-    let block_bytes = input.bytes.div_ceil(steps.ranks).next_multiple_of(64);
-    let input = Input { dealt: true, block_bytes, ..input };
+    let block_bytes = input.bytes.div_ceil(steps.ranks).next_multiple_of(64).min(input.bytes);
+    // With fewer cache lines than ranks, only the first ranks fold, and only they are read.
+    let readers = if block_bytes <= 64 { input.bytes.div_ceil(64) } else { steps.ranks };
+    let (input, folds) =
+        (Input { dealt: true, readers, block_bytes, ..input }, steps.rank < readers);
     for piece in steps.pieces(&input) {
         // SAFETY: the module's contract.
         unsafe {
@@ -120,7 +141,11 @@ unsafe fn reduce_in_slices(steps: &mut Steps<'_>, call: &Collective, input: Inpu
                 steps.begin(true);
             }
             steps.offer(&input, piece)?;
-            take_operands(steps, &input, piece)?;
+            if folds {
+                take_operands(steps, &input, piece)?;
+            } else {
+                steps.confirm_first_agrees()?;
+            }
 
             steps.begin(!call.call.has_root());
             let deliver_part = |owner, from| {
@@ -132,14 +157,16 @@ unsafe fn reduce_in_slices(steps: &mut Steps<'_>, call: &Collective, input: Inpu
                     input.bytes >= STREAM_FROM,
                 );
             };
-            let (result, bytes) = (steps.draft(piece.bytes)?, input.part(piece, steps.rank).1);
-            steps.fold(call, result, bytes);
-            if has_output(steps, call) {
-                deliver_part(steps.rank, result);
+            if folds {
+                let (result, bytes) = (steps.draft(piece.bytes)?, input.part(piece, steps.rank).1);
+                steps.fold(call, result, bytes);
+                if has_output(steps, call) {
+                    deliver_part(steps.rank, result);
+                }
+                steps.post_draft(piece.bytes)?;
             }
-            steps.post_draft(piece.bytes)?;
             if has_output(steps, call) {
-                for owner in steps.all_ranks().skip(1) {
+                for owner in steps.all_ranks().skip(1).filter(|&owner| owner < readers) {
                     deliver_part(owner, steps.read(owner, piece.bytes)?);
                 }
             }
@@ -174,14 +201,21 @@ fn take_operands(steps: &mut Steps<'_>, input: &Input, piece: Piece) -> Result<(
 }
 
 /// Notes what the ranks must agree on, and describes the input.
-#[inline]
+#[inline(always)]
 fn start(steps: &mut Steps<'_>, call: &Collective) -> Input {
     let block_bytes = call.block_bytes();
     let dtype = if call.call.reduces() { call.dtype.code() } else { 0 };
     steps.note = Note::of_call(call.call, call.op.code(), dtype, call.root, block_bytes);
     let dealt = call.call.splits_input();
     let bytes = if dealt { steps.ranks * block_bytes } else { block_bytes };
-    Input { start: call.send.cast(), bytes, dealt, block_bytes, lendable: true }
+    Input {
+        start: call.send.cast(),
+        bytes,
+        dealt,
+        readers: steps.ranks,
+        block_bytes,
+        lendable: true,
+    }
 }
 
 #[inline]

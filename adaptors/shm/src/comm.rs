@@ -62,6 +62,15 @@ impl Comm {
         (0..*ranks).for_each(|peer| segment.progress_doorbell(peer).ring());
     }
 
+    /// The addresses that are this rank's own, besides a call's buffers.
+    #[cfg(test)]
+    pub(crate) fn own_memory(&self) -> [std::ops::Range<usize>; 2] {
+        let Shared { rank, segment, .. } = &self.shared;
+        let (mailbox, base) = (segment.mailbox_range(*rank), segment.address());
+        let draft = self.steps.lock().draft.as_ptr_range();
+        [base + mailbox.start..base + mailbox.end, draft.start.addr()..draft.end.addr()]
+    }
+
     /// A call that fails leaves the ranks out of step, so it is the last.
     #[inline]
     fn call(&self, run: impl FnOnce() -> Result<()>) -> Result<()> {

@@ -3,6 +3,7 @@
 use std::sync::atomic::{Ordering, fence};
 use std::time::Instant;
 
+use crate::traffic;
 use crate::tuning::{SLOTS, TRIAL_EVERY, TRIAL_FROM};
 
 /// Copies into a slot that a peer has read before.
@@ -55,6 +56,8 @@ pub(crate) unsafe fn deliver(to: *mut u8, from: *const u8, bytes: usize, streams
     if to.cast_const() == from || bytes == 0 {
         return;
     }
+    traffic::note_read(from, bytes);
+    traffic::note_write(to, bytes);
     // SAFETY: the caller's promise.
     unsafe {
         if streams { stream(to, from, bytes) } else { to.copy_from_nonoverlapping(from, bytes) }

@@ -123,7 +123,7 @@ fn exchange_files(
         for file in socket.receive()? {
             let id = file_id(&file)?;
             if infos[0].segment == Some(id) {
-                mapped = Some(Segment::map(file.as_fd(), ranks)?);
+                mapped = Some(Segment::map(file.as_fd(), rank, ranks)?);
             } else if let Some(owner) =
                 (0..ranks).find(|&r| infos[r].heap == id && heaps[r].is_none())
             {

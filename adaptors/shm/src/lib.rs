@@ -21,6 +21,7 @@ mod steps;
 mod sys;
 #[cfg(test)]
 mod tests;
+mod traffic;
 mod transfers;
 mod tuning;
 mod wait;

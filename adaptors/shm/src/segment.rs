@@ -4,6 +4,7 @@
 //! swap slots for collectives, and a mailbox per lane and ordered pair of ranks for messages.
 
 use std::cell::UnsafeCell;
+use std::ops::Range;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
 use cclkit_adaptor::{Call, Result};
@@ -129,9 +130,16 @@ impl<'a> Place<'a> {
     #[inline]
     pub(crate) fn prefetch(self, bytes: usize, hint: impl Fn(*const u8)) {
         hint(std::ptr::from_ref(self.cell).cast());
-        if (INLINE + 1..tuning::TRIAL_FROM).contains(&bytes) {
-            (0..bytes.div_ceil(64)).for_each(|line| hint(self.slot.wrapping_add(line * 64)));
+        if bytes < tuning::TRIAL_FROM {
+            self.lines(bytes).for_each(hint);
         }
+    }
+
+    /// Those of a payload of `bytes`, unless it shares the stamp's.
+    #[inline(always)]
+    pub(crate) fn lines(self, bytes: usize) -> impl Iterator<Item = *const u8> + Clone {
+        let count = if bytes <= INLINE { 0 } else { bytes.div_ceil(64) };
+        (0..count).map(move |line| self.slot.wrapping_add(line * 64).cast_const())
     }
 }
 
@@ -148,11 +156,18 @@ struct Row {
     start: usize,
     count: usize,
     slot_bytes: usize,
+    stride: usize,
 }
 
 impl Row {
+    /// Each mailbox starts at a multiple of `alignment`.
+    fn new(after: usize, count: usize, slot_bytes: usize, alignment: usize) -> Self {
+        let stride = (size_of::<Head>() + SLOTS * slot_bytes).next_multiple_of(alignment);
+        Self { start: after.next_multiple_of(alignment), count, slot_bytes, stride }
+    }
+
     fn offset(self, index: usize) -> usize {
-        self.start + index * (size_of::<Head>() + SLOTS * self.slot_bytes)
+        self.start + index * self.stride
     }
 
     fn end(self) -> usize {
@@ -172,10 +187,10 @@ impl Segment {
 
     fn rows(ranks: usize) -> (Row, Row) {
         let start = Self::SIGNALS + ranks * size_of::<Signals>();
-        let collectives =
-            Row { start, count: ranks + 2, slot_bytes: tuning::collective_slot(ranks) };
-        let (start, count) = (collectives.end(), 2 * ranks * ranks);
-        (collectives, Row { start, count, slot_bytes: tuning::channel_slot(ranks) })
+        let page = rustix::param::page_size();
+        let collectives = Row::new(start, ranks + 2, tuning::collective_slot(ranks), page);
+        let (slot_bytes, alignment) = (tuning::channel_slot(ranks), align_of::<Head>());
+        (collectives, Row::new(collectives.end(), 2 * ranks * ranks, slot_bytes, alignment))
     }
 
     pub(crate) fn create(ranks: usize) -> Result<OwnedFd> {
@@ -185,10 +200,15 @@ impl Segment {
     }
 
     /// `file` is what some rank [created](Self::create) for as many `ranks`.
-    pub(crate) fn map(file: BorrowedFd<'_>, ranks: usize) -> Result<Self> {
+    pub(crate) fn map(file: BorrowedFd<'_>, rank: usize, ranks: usize) -> Result<Self> {
         let (collectives, channels) = Self::rows(ranks);
         let mapping = Mapping::new(file, 0, channels.end())?.undumped();
-        Ok(Self { mapping, ranks, collectives, channels })
+        let segment = Self { mapping, ranks, collectives, channels };
+        // A peer may be the first to touch it. The policy stays with the file, so a mapping of its
+        // own spares the segment's from being split.
+        let own = segment.mailbox_range(rank);
+        memory::prefer_own_node(&Mapping::new(file, own.start, own.len())?);
+        Ok(segment)
     }
 
     pub(crate) fn failure(&self) -> &Failure {
@@ -223,6 +243,16 @@ impl Segment {
 
     pub(crate) fn channel(&self, lane: Lane, from: usize, to: usize) -> Mailbox<'_> {
         self.mailbox_in(self.channels, (lane as usize * self.ranks + from) * self.ranks + to)
+    }
+
+    /// Where the mailbox of `rank` for collectives lies in the file.
+    pub(crate) fn mailbox_range(&self, rank: usize) -> Range<usize> {
+        self.collectives.offset(rank)..self.collectives.offset(rank + 1)
+    }
+
+    #[cfg(test)]
+    pub(crate) fn address(&self) -> usize {
+        self.mapping.start().addr()
     }
 
     fn signals(&self, rank: usize) -> &Signals {

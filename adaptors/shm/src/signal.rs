@@ -22,12 +22,14 @@ pub(crate) struct Stamp {
 
 impl Stamp {
     /// Publishes all that the writer wrote before.
+    #[inline(always)]
     pub(crate) fn post(&self, step: u64, note: Note) {
         self.size.store(note.size, Relaxed);
         self.step_and_kind.store(step << 16 | u64::from(note.kind), Release);
     }
 
     /// The note, once `step` is posted.
+    #[inline(always)]
     pub(crate) fn read(&self, step: u64) -> Option<Note> {
         let word = self.step_and_kind.load(Acquire);
         let note = || Note { kind: word as u16, size: self.size.load(Relaxed) };
@@ -57,6 +59,7 @@ pub(crate) struct Doorbell(AtomicU32);
 impl Doorbell {
     /// Wakes all who wait for something that the caller has stored. It makes no system call
     /// unless somebody sleeps.
+    #[inline(always)]
     pub(crate) fn ring(&self) {
         // With the fence below: either we see the sleeper, or it sees our store.
         fence(SeqCst);

@@ -11,12 +11,13 @@
 
 use cclkit_adaptor::{Collective, Error, Result, Scalar};
 
-use crate::copy::CopyTuner;
+use crate::copy::{CopyTuner, deliver};
 use crate::memory::View;
 use crate::prefetch;
 use crate::segment::{Mailbox, Place};
 use crate::shared::Shared;
 use crate::signal::Note;
+use crate::traffic;
 use crate::tuning::{self, PAUSES_WHEN_FULL, PIECE, PREFETCH_STEPS};
 
 /// What lasts from call to call.
@@ -61,6 +62,8 @@ pub(crate) struct Input {
     pub(crate) bytes: usize,
     /// Whether each reader has a block of its own. If not, all read the one block.
     pub(crate) dealt: bool,
+    /// How many ranks have one, from rank 0 on.
+    pub(crate) readers: usize,
     /// The last blocks are shorter, or empty, where `bytes` runs out.
     pub(crate) block_bytes: usize,
     /// False where the call overwrites what peers may still be reading.
@@ -97,6 +100,7 @@ pub(crate) struct Steps<'a> {
 }
 
 impl<'a> Steps<'a> {
+    #[inline(always)]
     pub(crate) fn new(shared: &'a Shared, state: &'a mut State) -> Self {
         let &Shared { rank, ranks, .. } = shared;
         Self {
@@ -131,7 +135,7 @@ impl<'a> Steps<'a> {
     }
 
     /// Says that this rank has read all that it wants, of this step and the earlier ones.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn finish(&mut self) -> Result<()> {
         if self.borrowing {
             self.shared.confirm_borrowed()?;
@@ -211,13 +215,14 @@ impl<'a> Steps<'a> {
         let bytes = self.parts(input) * piece.bytes;
         let payload = self.reserve(bytes)?;
         for index in 0..self.parts(input) {
-            let (at, length) = input.part(piece, index + usize::from(index >= self.rank));
+            let (at, length) =
+                input.part(piece, index + usize::from(self.skips_own(input) && index >= self.rank));
             let (to, from) =
                 (payload.wrapping_add(index * piece.bytes), input.start.wrapping_add(at));
             // SAFETY: the part lies in the input, and its place in what was reserved.
             unsafe {
                 if self.swaps {
-                    to.copy_from_nonoverlapping(from, length);
+                    deliver(to, from, length, false);
                 } else {
                     self.state.tuner.copy(to, from, length);
                 }
@@ -250,20 +255,49 @@ impl<'a> Steps<'a> {
             return Ok(self.state.lent[owner].wrapping_add(at));
         }
         let payload = self.place(owner).payload(self.parts(input) * piece.bytes);
-        let index = if input.dealt { self.rank - usize::from(self.rank > owner) } else { 0 };
+        let is_shifted = self.skips_own(input) && self.rank > owner;
+        let index = if input.dealt { self.rank - usize::from(is_shifted) } else { 0 };
         Ok(payload.wrapping_add(index * piece.bytes))
     }
 
+    /// [Offers](Self::offer) and [takes](Self::take) an input of one piece between two ranks. It is
+    /// the same step in a fraction of the instructions, which are half of a small call's time.
+    ///
+    /// # Safety
+    /// As for `offer`.
+    #[inline(always)]
+    pub(crate) unsafe fn swap(&mut self, input: &Input) -> Result<*const u8> {
+        let (peer, bytes) = (1 - self.rank, input.bytes);
+        (self.state.step, self.swaps) = (self.state.step + 1, true);
+        let (ours, theirs) = (self.swap_slot(self.rank), self.swap_slot(peer));
+        if bytes < tuning::SHARE_FROM || !self.try_lend(input)? {
+            self.await_finished(self.state.step.saturating_sub(2), PAUSES_WHEN_FULL)?;
+            // SAFETY: the slot holds a piece.
+            unsafe { deliver(ours.payload(bytes), input.start, bytes, false) };
+            ours.stamp().post(self.state.step, self.note);
+        }
+        let lines = if bytes <= tuning::POLL_UP_TO { theirs.lines(bytes) } else { theirs.lines(0) };
+        let note =
+            self.await_stamp_at(peer, theirs, || lines.clone().for_each(prefetch::for_reading))?;
+        if note.is_lent() { self.borrow(peer, input) } else { Ok(theirs.payload(bytes)) }
+    }
+
     /// Waits until no peer reads this rank's input any more.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn end(&mut self) -> Result<()> {
         if self.lending { self.await_finished(self.state.step, 1) } else { Ok(()) }
     }
 
-    /// How many parts of a piece an owner's mailbox holds: its own block is never among them.
+    /// How many parts of a piece an owner's mailbox holds.
     #[inline]
     fn parts(&self, input: &Input) -> usize {
-        if input.dealt { (self.ranks - 1).max(1) } else { 1 }
+        if input.dealt { (input.readers - usize::from(self.skips_own(input))).max(1) } else { 1 }
+    }
+
+    /// Where every rank has a block, an owner's own is not among those parts.
+    #[inline]
+    fn skips_own(&self, input: &Input) -> bool {
+        input.readers == self.ranks
     }
 
     #[inline]
@@ -292,9 +326,20 @@ impl<'a> Steps<'a> {
 
     #[inline]
     fn await_stamp(&mut self, peer: usize) -> Result<Note> {
-        let (step, mut note) = (self.state.step, None);
-        let stamp = self.place(peer).stamp();
+        self.await_stamp_at(peer, self.place(peer), || ())
+    }
+
+    #[inline(always)]
+    fn await_stamp_at(
+        &mut self,
+        peer: usize,
+        place: Place<'_>,
+        meanwhile: impl Fn(),
+    ) -> Result<Note> {
+        let (step, stamp, mut note) = (self.state.step, place.stamp(), None);
+        traffic::note_signal(stamp);
         let is_posted = || {
+            meanwhile();
             note = stamp.read(step);
             note.is_some()
         };
@@ -320,20 +365,23 @@ impl<'a> Steps<'a> {
         Ok(note)
     }
 
-    #[inline]
+    #[inline(always)]
     fn await_finished(&mut self, step: u64, pauses: u32) -> Result<()> {
-        if self.state.all_finished < step {
-            let mut slowest = u64::MAX;
-            for peer in self.all_ranks().skip(1) {
-                let finished = self.mailbox(peer).finished();
-                let mut has_finished = || finished.get() >= step;
-                if !self.shared.waiter.spin(pauses, &mut has_finished) {
-                    self.block(peer, &mut has_finished)?;
-                }
-                slowest = slowest.min(finished.get());
+        if self.state.all_finished < step { self.poll_finished(step, pauses) } else { Ok(()) }
+    }
+
+    fn poll_finished(&mut self, step: u64, pauses: u32) -> Result<()> {
+        let mut slowest = u64::MAX;
+        for peer in self.all_ranks().skip(1) {
+            let finished = self.mailbox(peer).finished();
+            traffic::note_signal(finished);
+            let mut has_finished = || finished.get() >= step;
+            if !self.shared.waiter.spin(pauses, &mut has_finished) {
+                self.block(peer, &mut has_finished)?;
             }
-            self.state.all_finished = slowest;
+            slowest = slowest.min(finished.get());
         }
+        self.state.all_finished = slowest;
         Ok(())
     }
 
@@ -359,19 +407,39 @@ impl<'a> Steps<'a> {
         self.begin(true);
         self.reserve(0)?;
         self.post(0);
+        let goes_through_first = self.ranks > tuning::ALL_PAIRS_UP_TO;
+        if goes_through_first && self.rank > 0 {
+            self.confirm_first_agrees()?;
+            self.begin(false);
+            self.read(0, 0)?;
+            return self.finish();
+        }
         for peer in self.all_ranks().skip(1) {
             self.read(peer, 0)?;
         }
+        if goes_through_first {
+            self.begin(false);
+            self.reserve(0)?;
+            self.post(0);
+        }
         self.finish()
+    }
+
+    /// For a rank that reads no payload of this step. Rank 0 reads all of them, so its next post
+    /// then says that every rank is in the same call.
+    pub(crate) fn confirm_first_agrees(&mut self) -> Result<()> {
+        self.await_stamp(0).map(drop)
     }
 
     /// Reduces the operands into `out`.
     ///
     /// # Safety
     /// The state's inputs and `out` are valid for `bytes`.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn fold(&self, call: &Collective, out: *mut u8, bytes: usize) {
         let (state, count) = (&*self.state, bytes >> call.dtype.size().trailing_zeros());
+        state.inputs.iter().for_each(|&input| traffic::note_read(input, bytes));
+        traffic::note_write(out, bytes);
         // SAFETY: the caller's promise.
         unsafe {
             cclkit_reduce::reduce_raw(
@@ -385,17 +453,17 @@ impl<'a> Steps<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn swap_slot(&self, owner: usize) -> Place<'a> {
         self.shared.segment.swap_slot(self.state.step + owner as u64)
     }
 
-    #[inline]
+    #[inline(always)]
     fn ring(&self) {
         self.shared.segment.progress_doorbell(self.rank).ring();
     }
 
-    #[inline]
+    #[inline(always)]
     fn mailbox(&self, rank: usize) -> Mailbox<'a> {
         self.shared.segment.mailbox(rank)
     }

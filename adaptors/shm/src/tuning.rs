@@ -9,7 +9,7 @@ const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 
 /// Ranks compare this at init.
-pub(crate) const PROTOCOL: u32 = 4;
+pub(crate) const PROTOCOL: u32 = 5;
 
 pub(crate) const MAX_WORLD_SIZE: u32 = 128;
 
@@ -35,12 +35,18 @@ pub(crate) fn channel_slot(ranks: usize) -> usize {
     (512 * KIB / ranks.next_power_of_two()).min(64 * KIB)
 }
 
+/// Up to this many ranks, each may read a cache line of every other in a small reduction or a
+/// barrier. With more, the square of their number would set the time.
+pub(crate) const ALL_PAIRS_UP_TO: usize = 16;
+
 /// From this size on, all_reduce and reduce share out the arithmetic, at the cost of a second step.
 pub(crate) fn slice_from(ranks: usize) -> usize {
     match ranks {
         1 => usize::MAX,
         2 => 4 * MIB,
-        _ => 16 * KIB,
+        3..=8 => 16 * KIB,
+        9..=ALL_PAIRS_UP_TO => 4 * KIB,
+        _ => 0,
     }
 }
 
@@ -88,6 +94,9 @@ pub(crate) const TRIAL_EVERY: usize = 128;
 
 /// Where a writer runs ahead of its readers, each prefetches short payloads this many steps early.
 pub(crate) const PREFETCH_STEPS: u64 = 2;
+/// Two ranks fetch a payload of up to this size while they wait for its stamp. A longer one would
+/// be taken from its writer too early.
+pub(crate) const POLL_UP_TO: usize = 256;
 /// A writer that has run out of room pauses this often between two looks, since each look costs
 /// the reader a cache miss.
 pub(crate) const PAUSES_WHEN_FULL: u32 = 42;

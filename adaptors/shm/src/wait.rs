@@ -38,7 +38,7 @@ impl Waiter {
     }
 
     /// Polls for a few microseconds at most, with `pauses` between two looks.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn spin(&self, pauses: u32, mut ready: impl FnMut() -> bool) -> bool {
         if self.oversubscribed {
             return ready();

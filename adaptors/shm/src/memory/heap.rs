@@ -9,7 +9,7 @@ use cclkit_adaptor::{Error, ErrorKind, Result};
 use parking_lot::{Mutex, RwLock};
 use rustix::fs::{FallocateFlags, fallocate};
 
-use super::{Mapping, create_file, grow_file};
+use super::{Mapping, create_file, grow_file, prefer_own_node};
 use crate::tuning::HUGE_PAGE;
 
 pub(crate) struct Heap {
@@ -99,6 +99,7 @@ impl Heap {
         let mapping = Mapping::new(self.file(), offset, bytes)
             .inspect_err(|_| space.give_back(offset, bytes))?;
         drop(space);
+        prefer_own_node(&mapping);
         mapping.make_huge();
         let start = mapping.start();
         let allocation = Allocation { mapping, offset, unshared: Vec::new() };

@@ -3,6 +3,7 @@
 mod fork;
 mod heap;
 mod mapping;
+mod numa;
 mod room;
 mod view;
 
@@ -13,6 +14,7 @@ use cclkit_adaptor::{Error, ErrorKind, Result};
 pub(crate) use fork::own_heap;
 pub(crate) use heap::Heap;
 pub(crate) use mapping::{Mapping, create_file, file_id, grow_file};
+pub(crate) use numa::prefer_own_node;
 pub(crate) use view::{PeerHeap, View};
 
 use crate::tuning::SHARE_FROM;

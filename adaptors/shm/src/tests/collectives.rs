@@ -2,7 +2,8 @@ use cclkit_adaptor::{Adaptor, AllToAllV, Call, Collective, DType, Op, Scalar};
 
 use super::{Buffer, Rank, on_ranks, pattern};
 use crate::tuning::{
-    CELLS, MAX_WORLD_SIZE, PIECE, SLOTS, STREAM_FROM, slice_from, write_to_peers_from,
+    ALL_PAIRS_UP_TO, CELLS, MAX_WORLD_SIZE, PIECE, SLOTS, STREAM_FROM, slice_from,
+    write_to_peers_from,
 };
 
 pub(super) fn describe(call: Call, count: usize, dtype: DType) -> Collective {
@@ -150,7 +151,21 @@ fn the_largest_world_works() {
             rank.check(describe(call, 3, DType::I32), variant);
         }
         // The last ranks' slices are empty.
-        rank.check(describe(Call::AllReduce, slice_from(rank.ranks) + 1, DType::U8), 2);
+        rank.check(describe(Call::AllReduce, (16 << 10) + 1, DType::U8), 2);
+    });
+}
+
+#[test]
+fn many_ranks_reduce_fewer_cache_lines_than_there_are_ranks() {
+    let ranks = ALL_PAIRS_UP_TO + 1;
+    on_ranks(ranks, |rank| {
+        for call in [Call::AllReduce, Call::Reduce] {
+            for count in [1, 12, 13, 16, 17, 50, 16 * ranks - 16, 16 * ranks, 16 * ranks + 1] {
+                for (variant, op) in [(0, Op::Sum), (4, Op::Avg), (16, Op::PreMulSum)] {
+                    rank.check(describe(call, count, DType::F32).with_op(op), variant);
+                }
+            }
+        }
     });
 }
 
@@ -203,14 +218,16 @@ fn two_ranks_go_between_swap_slots_and_mailboxes_while_one_lags() {
 #[test]
 fn no_rank_passes_a_barrier_before_all_have_reached_it() {
     use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-    let reached = AtomicUsize::new(0);
-    on_ranks(4, |rank| {
-        for round in 1..=100 {
-            reached.fetch_add(1, SeqCst);
-            rank.device.barrier(&rank.comm, &rank.stream).unwrap();
-            assert!(reached.load(SeqCst) >= 4 * round);
-        }
-    });
+    for ranks in [4, ALL_PAIRS_UP_TO + 1] {
+        let reached = AtomicUsize::new(0);
+        on_ranks(ranks, |rank| {
+            for round in 1..=100 {
+                reached.fetch_add(1, SeqCst);
+                rank.device.barrier(&rank.comm, &rank.stream).unwrap();
+                assert!(reached.load(SeqCst) >= ranks * round);
+            }
+        });
+    }
 }
 
 #[test]

@@ -192,6 +192,13 @@ fn ranks_that_disagree_get_an_error_and_no_result() {
             assert!(error.message().contains("disagree"), "{error}");
         });
     }
+    // Most of these ranks read only from rank 0.
+    for odd in [0, 5] {
+        on_ranks(crate::tuning::ALL_PAIRS_UP_TO + 1, |rank| {
+            let op = if rank.rank == odd { Op::Max } else { Op::Sum };
+            rank.attempt(Call::AllReduce, 8, op, true).unwrap_err();
+        });
+    }
     on_ranks(2, |rank| match rank.rank {
         0 => rank.send(1, 0, 8, false).unwrap(),
         _ => assert!(

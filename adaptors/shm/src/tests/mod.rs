@@ -2,6 +2,7 @@
 
 mod collectives;
 mod failures;
+mod scaling;
 mod transfers;
 
 use std::ffi::c_void;
