@@ -9,6 +9,7 @@
 #![doc(hidden)]
 
 mod baseline;
+mod cores;
 mod html;
 mod layout;
 mod measure;

@@ -148,6 +148,8 @@ pub struct Method {
 pub struct Plan {
     /// How each size is measured.
     pub method: Method,
+    /// Whether each rank that the sweep starts is bound to its share of the cores.
+    pub binds: bool,
     /// The first size, which is that of the larger buffer.
     pub min_bytes: usize,
     /// No size is larger.

@@ -28,7 +28,7 @@ pub(crate) struct Job {
     pub(crate) rank: usize,
     /// Set if ranks share a device. Only a rank, with the adaptor's variables, knows if they may.
     pub(crate) shortage: Option<String>,
-    pub(crate) core: Option<usize>,
+    pub(crate) cores: Option<Vec<usize>>,
     pub(crate) method: Method,
     pub(crate) buffer_bytes: usize,
     pub(crate) points: Vec<Point>,
@@ -69,11 +69,12 @@ fn serve() -> io::Result<()> {
 }
 
 fn prepare(job: &Job) -> Result<Bench> {
-    if let Some(core) = job.core {
-        let mut cores = CpuSet::new();
-        cores.set(core);
-        sched_setaffinity(None, &cores)
-            .map_err(|cause| Error::system(format!("moving to core {core}"), cause))?;
+    if let Some(cores) = &job.cores {
+        let mut allowed = CpuSet::new();
+        cores.iter().for_each(|&core| allowed.set(core));
+        sched_setaffinity(None, &allowed).map_err(|cause| {
+            Error::system(format!("binding to cores {cores:?}"), cause).with_help("use --no-bind")
+        })?;
     }
     let (adaptor, mut config) = (Adaptor::find(&job.adaptor)?, Config::from_env()?);
     External::prepare_rank(&adaptor);

@@ -42,7 +42,9 @@ pub(crate) struct Settings {
     pub(crate) collective: &'static str,
     pub(crate) ranks: usize,
     pub(crate) memory: &'static str,
-    pub(crate) cores: Vec<usize>,
+    /// The first of each rank.
+    cores: Vec<usize>,
+    pub(crate) cores_by_rank: Vec<Vec<usize>>,
     pub(crate) launcher: Option<&'static str>,
     pub(crate) hosts: usize,
     pub(crate) warmup_iters: u32,
@@ -106,7 +108,7 @@ impl Report {
         device: &Device,
         config: &Config,
         plan: &Plan,
-        cores: &[usize],
+        cores: &[Vec<usize>],
         peers: Option<&Peers>,
     ) -> Result<Self> {
         let (adaptor, method) = (device.adaptor(), plan.method);
@@ -124,7 +126,8 @@ impl Report {
                 collective: method.benchmark.name(),
                 ranks: method.ranks,
                 memory: method.memory.name(),
-                cores: cores.to_vec(),
+                cores: cores.iter().map(|share| share[0]).collect(),
+                cores_by_rank: cores.to_vec(),
                 launcher: peers.map(|peers| peers.launch.launcher()),
                 hosts: peers.map_or(1, Peers::hosts),
                 warmup_iters: method.warmup,

@@ -14,7 +14,6 @@ use cclkit::{
 use cclkit_adaptor::limits;
 use cclkit_conformance::external::Refusals;
 use cclkit_launcher::MAX_RANKS;
-use rustix::thread::{CpuSet, sched_getaffinity};
 
 use crate::layout::Layout;
 use crate::measure::{Bench, Measured};
@@ -32,8 +31,8 @@ pub struct Sweep<'a> {
     method: Method,
     points: Vec<Point>,
     buffer_bytes: usize,
-    /// By rank; empty where there are too few.
-    cores: Vec<usize>,
+    /// By rank; empty where the ranks are not bound.
+    cores: Vec<Vec<usize>>,
     /// With no rows yet.
     report: Report,
 }
@@ -75,7 +74,8 @@ impl<'a> Sweep<'a> {
             .with_help("change --ranks; `cclkit doctor` shows the adaptor's limits"));
         }
         check_memory(&device, method, local_ranks, buffer_bytes)?;
-        let cores = if peers.is_none() { cores_for(ranks) } else { Vec::new() };
+        let binds = plan.binds && peers.is_none();
+        let cores = if binds { crate::cores::share_among(ranks) } else { Vec::new() };
         let mut report = Report::new(&device, &config, plan, &cores, peers)?;
         report.skipped = skipped;
         let launched = peers.map(|peers| (peers, device));
@@ -172,7 +172,7 @@ impl<'a> Sweep<'a> {
             id: id.to_bytes().to_vec(),
             rank,
             shortage: self.adaptor.device_shortage(self.method.ranks)?,
-            core: self.cores.get(rank).copied(),
+            cores: self.cores.get(rank).cloned(),
             method: self.method,
             buffer_bytes: self.buffer_bytes,
             points: self.points.clone(),
@@ -269,16 +269,4 @@ fn check_memory(device: &Device, method: Method, local_ranks: usize, bytes: usiz
             [device.alloc(bytes).map_err(too_much)?, device.alloc(bytes).map_err(too_much)?];
     }
     Ok(())
-}
-
-/// A core per rank, or none. A core's second hardware thread comes after all first ones.
-fn cores_for(ranks: usize) -> Vec<usize> {
-    let allowed = sched_getaffinity(None).unwrap_or_default();
-    let mut cores: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect();
-    cores.sort_by_cached_key(|core| {
-        let path = format!("/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list");
-        std::fs::read_to_string(path)
-            .is_ok_and(|list| list.trim().split([',', '-']).next() != Some(&core.to_string()))
-    });
-    cores.get(..ranks).unwrap_or_default().to_vec()
 }

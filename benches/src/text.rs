@@ -22,10 +22,10 @@ impl Report {
         if adaptor.library.stand_in {
             subject += "; its library is a stand-in, so these times say nothing about the real one";
         }
-        let cores = match (config.launcher, &config.cores[..]) {
+        let cores = match (config.launcher, &config.cores_by_rank[..]) {
             (Some(launcher), _) => format!("placed by {launcher}; hosts: {}", config.hosts),
-            (None, []) => "not pinned, as there are more ranks than cores".into(),
-            (None, cores) => format!("pinned to cores {cores:?}"),
+            (None, []) => "not bound to cores".into(),
+            (None, cores) => format!("bound to cores {cores:?}"),
         };
         let lines = [
             subject,

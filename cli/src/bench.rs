@@ -97,6 +97,10 @@ pub(crate) struct Args {
     #[arg(short = 'z', long, value_name = "0|1", default_value = "0", value_parser = switch, action = clap::ArgAction::Set)]
     blocking: bool,
 
+    /// Let every rank run on any core, instead of binding it to its share of the cores
+    #[arg(long)]
+    no_bind: bool,
+
     /// Which time is shown: 0 for rank 0, or over all ranks 1 the average, 2 the minimum, 3 the
     /// maximum
     #[arg(short = 'a', long, value_name = "0|1|2|3", default_value = "1")]
@@ -224,6 +228,7 @@ impl Args {
                 blocking: self.blocking,
                 average: self.average.parse()?,
             },
+            binds: !self.no_bind,
             min_bytes: min.unwrap_or(DEFAULT_BYTES.min(max.unwrap_or(DEFAULT_BYTES))),
             max_bytes: max.unwrap_or(DEFAULT_BYTES.max(min.unwrap_or(DEFAULT_BYTES))),
             step: self.stepfactor.map_or(Step::Bytes(step_bytes), Step::Factor),
