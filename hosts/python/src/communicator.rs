@@ -9,9 +9,11 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::PyList;
 
+use crate::array::Array;
 use crate::device::{Device, config_with};
 use crate::error::OrRaise;
 use crate::interrupt::{self, in_call, in_group, in_init};
+use crate::on_arrays;
 use crate::pending::Pending;
 use crate::step::Step;
 
@@ -96,7 +98,7 @@ impl Communicator {
     }
 
     #[inline]
-    fn open(&self) -> PyResult<Arc<Queue>> {
+    pub(crate) fn open(&self) -> PyResult<Arc<Queue>> {
         let queue = self.0.lock().clone();
         queue.ok_or_else(|| Error::invalid_argument("the communicator is closed")).or_raise()
     }
@@ -176,9 +178,22 @@ impl Communicator {
         Ok(self.open()?.comm.senders(ask))
     }
 
-    /// The handle of the stream that `run` uses when it is given none.
-    fn stream_handle(&self) -> PyResult<usize> {
-        self.open()?.own_stream().and_then(|stream| stream.native_handle()).or_raise()
+    fn describe(&self, value: &Bound<'_, PyAny>, is_output: bool) -> PyResult<Array> {
+        Array::of(value, is_output, &*self.open()?)
+    }
+
+    /// Makes a collective on plain CPU tensors. For any others it does nothing, and returns false.
+    #[pyo3(signature = (call, source, target, root=0, op=0, /))]
+    fn on_cpu_tensors(
+        &self,
+        call: u32,
+        source: &Bound<'_, PyAny>,
+        target: &Bound<'_, PyAny>,
+        root: i64,
+        op: u32,
+    ) -> PyResult<bool> {
+        let (call, op) = (Call::from_code(call).or_raise()?, Op::from_code(op).or_raise()?);
+        on_arrays::cpu_tensors(&*self.open()?, call, [source, target], root, op)
     }
 
     /// Whether such a call is done without leaving the device.

@@ -3,12 +3,15 @@
 //!
 //! It may depend on the SDK, the bundle, `cclkit-bridge`, and `cclkit_cli::run_script`.
 
+mod array;
+mod collectives;
 mod communicator;
 mod device;
 mod error;
 mod gloo;
 mod hook;
 mod interrupt;
+mod on_arrays;
 mod pending;
 mod rendezvous;
 mod step;
@@ -23,6 +26,10 @@ mod _native {
     use pyo3::prelude::*;
     use pyo3::types::IntoPyDict;
 
+    #[pymodule_export]
+    use crate::array::Array;
+    #[pymodule_export]
+    use crate::collectives::Collectives;
     #[pymodule_export]
     use crate::communicator::{
         Communicator, Registration, from_launcher, join, local_rank, unique_id,

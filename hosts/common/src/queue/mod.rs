@@ -8,10 +8,10 @@ mod staging;
 
 use std::collections::HashMap;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use cclkit::{Communicator, Direction, Event, Feature, Progress, Result, Stream};
+use cclkit::{Collective, Communicator, Direction, Event, Feature, Progress, Result, Stream};
 use parking_lot::{Condvar, Mutex};
 
 use self::completion::{Completion, Enqueued};
@@ -39,9 +39,9 @@ pub struct Program {
 pub struct Queue {
     pub comm: Communicator,
     pub shared: Arc<SharedDevice>,
-    /// By the framework's handle; `None` is the group's own. A failure ruins a `Stream`, so groups
-    /// do not share them.
-    streams: Mutex<HashMap<Option<usize>, Stream>>,
+    own_stream: OnceLock<Stream>,
+    /// By the framework's handle. A failure ruins a `Stream`, so groups do not share them.
+    streams: Mutex<HashMap<usize, Stream>>,
     /// Oldest first.
     in_flight: Mutex<Vec<Arc<InFlight>>>,
     completion: Arc<Completion>,
@@ -50,25 +50,33 @@ pub struct Queue {
 
 impl Queue {
     pub fn new(comm: Communicator, shared: Arc<SharedDevice>) -> Arc<Self> {
-        let (streams, in_flight, completion, is_stalled) = Default::default();
-        Arc::new(Self { comm, shared, streams, in_flight, completion, is_stalled })
+        let (own_stream, streams, in_flight, completion, is_stalled) = Default::default();
+        Arc::new(Self { comm, shared, own_stream, streams, in_flight, completion, is_stalled })
     }
 
     /// The stream of calls that are given none.
-    pub fn own_stream(&self) -> Result<Stream> {
-        self.stream(None)
+    #[inline]
+    pub fn own_stream(&self) -> Result<&Stream> {
+        if let Some(stream) = self.own_stream.get() {
+            return Ok(stream);
+        }
+        let _one_thread = self.streams.lock();
+        let made = self
+            .own_stream
+            .get()
+            .cloned()
+            .map_or_else(|| self.comm.device().create_stream(), Ok)?;
+        Ok(self.own_stream.get_or_init(|| made))
     }
 
     fn stream(&self, handle: Option<usize>) -> Result<Stream> {
+        let Some(handle) = handle else { return self.own_stream().cloned() };
         let mut streams = self.streams.lock();
         if let Some(stream) = streams.get(&handle) {
             return Ok(stream.clone());
         }
-        let stream = match handle {
-            // SAFETY: the promise of whoever passed the handle.
-            Some(handle) => unsafe { self.comm.device().adopt_stream(handle) }?,
-            None => self.comm.device().create_stream()?,
-        };
+        // SAFETY: the promise of whoever passed the handle.
+        let stream = unsafe { self.comm.device().adopt_stream(handle) }?;
         Ok(streams.entry(handle).or_insert(stream).clone())
     }
 
@@ -112,6 +120,29 @@ impl Queue {
             }
             Ok(())
         })
+    }
+
+    /// As [`run`](Self::run) for one collective on the queue's own stream. It allocates nothing if
+    /// it need not wait for another call or stage its memory.
+    ///
+    /// # Safety
+    /// The call's memory is valid until this returns. After an error, it is valid until
+    /// [`Stream::release_after_work`] on [that stream](Self::own_stream) lets it go.
+    #[inline]
+    pub unsafe fn run_one(&self, call: &Collective, on_host: bool) -> Result<()> {
+        if self.stages(on_host) || self.shared.order.is_needed() || !self.unfinished().is_empty() {
+            let (steps, owners) = (vec![Operation::Collective(*call).into()], Owners::new(()));
+            // SAFETY: the caller's promise.
+            return unsafe { self.run(Program { steps, owners, on_host, stream: None }) };
+        }
+        let stream = self.own_stream()?;
+        // SAFETY: the caller's promise.
+        unsafe { self.comm.raw().collective(call, stream) }.and(stream.sync())
+    }
+
+    #[inline]
+    fn stages(&self, on_host: bool) -> bool {
+        on_host && !self.comm.device().capabilities().has(Feature::HostMemory)
     }
 
     /// Whether the framework's `stream` is being captured in a graph.
@@ -190,7 +221,7 @@ impl Queue {
         Program { steps, owners, on_host, stream }: Program,
         mut take: impl FnMut(Job, Option<usize>) -> Result<()>,
     ) -> Result<()> {
-        let is_staged = on_host && !self.comm.device().capabilities().has(Feature::HostMemory);
+        let is_staged = self.stages(on_host);
         let mut signatures = steps.iter().map(|step| step.operation.signature());
         let routed =
             signatures.try_for_each(|(call, dtype, op)| self.comm.route(call, dtype, op).map(drop));

@@ -106,3 +106,6 @@ class Backend(Group, c10d.Backend):
 
 if _release.current() < _release.WHOLE_WORKS:
     _unwrapping.install(Backend)
+else:
+    # PyTorch's own finished work, of which the flight recorder learns that without calling Python.
+    Backend._finished = c10d.FakeWork()

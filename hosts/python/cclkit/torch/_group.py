@@ -12,20 +12,17 @@ import torch.distributed as dist
 from torch._C import _distributed_c10d as c10d
 from torch.autograd import _profiler_enabled
 
-from cclkit import _native
 from cclkit._error import invalid, unsupported
 from cclkit.torch import _collectives as calls
-from cclkit.torch import _sparse, _watchdog
+from cclkit.torch import _direct, _sparse, _watchdog
 from cclkit.torch._batch import Batch
 from cclkit.torch._call import Call
 from cclkit.torch._engine import Engine
 from cclkit.torch._mailbox import Mailbox
 from cclkit.torch._plan import Plan
 from cclkit.torch._pools import Pools
-from cclkit.torch._types import DTYPE_CODES, PLAIN_OP_CODES
 from cclkit.torch._work import FINISHED, barrier, submit
 
-_ALL_REDUCE = _native.CALLS["all_reduce"]
 _CPU = torch.device("cpu")
 _NO_TIME = timedelta(0)
 
@@ -38,18 +35,30 @@ def tensors_in(arguments: Any) -> Iterator[torch.Tensor]:
             yield from tensors_in(argument)
 
 
-def _collective(name: str, build: Callable[..., None], defaults: Any = None) -> Callable[..., Any]:
+def _collective(
+    name: str,
+    build: Callable[..., None],
+    defaults: Any = None,
+    direct: Callable[..., bool] | None = None,
+) -> Callable[..., Any]:
     def start(self: Group, device: torch.device, *arguments: Any) -> Any:
         return self._start_collective(build, device, arguments)
 
     def method(self: Group, *arguments: Any, **keywords: Any) -> Any:
         if "opts" in keywords:
             arguments += (keywords.pop("opts"),)
-        if not (arguments and hasattr(arguments[-1], "asyncOp")):
+        if not (arguments and hasattr(type(arguments[-1]), "asyncOp")):
             if defaults is None:
                 # PyTorch turns its short forms into the full one, and calls this again.
                 return getattr(super(Group, self), name)(*arguments, **keywords)
             arguments += (defaults(),)
+        if (
+            direct
+            and (engine := self._engine_for_direct_call(arguments[-1]))
+            and direct(engine.comm, *arguments)
+        ):
+            self._sequence_number += 1
+            return self._finished
         return self._call(name, start, arguments)
 
     return method
@@ -64,6 +73,8 @@ class Group:
     supports_coalescing = True
     # For `torch.cuda.MemPool`, to which None means PyTorch's own allocator.
     mem_allocator = None
+    # What a direct call returns.
+    _finished: Any = FINISHED
 
     def __init__(self, plan: Plan) -> None:
         self._plan, self._timeout = plan, plan.timeout
@@ -125,36 +136,26 @@ class Group:
         self._sequence_number += 1
         return work
 
-    def allreduce(self, tensors: Any, opts: Any = None, *rest: Any, **keywords: Any) -> Any:
-        if type(opts) is not c10d.AllreduceOptions:
-            given = () if opts is None else (opts,)
-            return self._allreduce(tensors, *given, *rest, **keywords)
-        # The commonest call skips the general path, which costs more than a small one does on shm.
-        tensor, engine = tensors[0], self._cpu_engine
+    def _engine_for_direct_call(self, options: Any) -> Engine | None:
+        """None if the call needs more than to be made at once."""
+        engine = self._cpu_engine
         if (
-            engine is not None
-            and type(tensor) is torch.Tensor
-            and tensor.is_cpu
-            and not (opts.asyncOp or self._thread.batch or len(tensors) > 1)
-            and tensor.layout is torch.strided
-            and tensor.is_contiguous()
-            and not (tensor.is_neg() or _profiler_enabled() or self._mailboxes[engine].unmatched)
-            and opts.timeout <= _NO_TIME
-            and getattr(opts, "config", None) is None
-            and (dtype := DTYPE_CODES.get(tensor.dtype)) is not None
-            and (op := PLAIN_OP_CODES.get(hash(opts.reduceOp))) is not None
+            engine is None
+            or options.asyncOp
+            or self._thread.batch is not None
+            or self._mailboxes[engine].unmatched
+            or _profiler_enabled()
+            or options.timeout > _NO_TIME
+            or getattr(options, "config", None) is not None
         ):
-            address = tensor.data_ptr()
-            step = _native.collective(_ALL_REDUCE, address, address, tensor.numel(), dtype, op)
-            engine.comm.run([step], tensor, True, None)
-            self._sequence_number += 1
-            return FINISHED
-        return self._allreduce(tensors, opts)
+            return None
+        return engine
 
-    _allreduce = allreduce_sparse = _collective("allreduce", calls.all_reduce)
+    allreduce = _collective("allreduce", calls.all_reduce, direct=_direct.all_reduce)
+    allreduce_sparse = _collective("allreduce", calls.all_reduce)
     allreduce_coalesced = _collective("allreduce_coalesced", calls.all_reduce)
     reduce = _collective("reduce", calls.reduce)
-    broadcast = _collective("broadcast", calls.broadcast)
+    broadcast = _collective("broadcast", calls.broadcast, direct=_direct.broadcast)
     allgather = _collective("allgather", calls.all_gather)
     allgather_coalesced = _collective(
         "allgather_coalesced", calls.all_gather_by_rank, c10d.AllgatherOptions
@@ -167,13 +168,16 @@ class Group:
 
     # Each of these has an older name, which every release still knows, and a newer one.
     all_gather_single = _allgather_base = _collective(
-        "_allgather_base", calls.all_gather_single, c10d.AllgatherOptions
+        "_allgather_base", calls.all_gather_single, c10d.AllgatherOptions, _direct.all_gather_single
     )
     all_gather_single_coalesced = allgather_into_tensor_coalesced = _collective(
         "allgather_into_tensor_coalesced", calls.all_gather_singles, c10d.AllgatherOptions
     )
     reduce_scatter_single = _reduce_scatter_base = _collective(
-        "_reduce_scatter_base", calls.reduce_scatter_single, c10d.ReduceScatterOptions
+        "_reduce_scatter_base",
+        calls.reduce_scatter_single,
+        c10d.ReduceScatterOptions,
+        _direct.reduce_scatter_single,
     )
     reduce_scatter_single_coalesced = reduce_scatter_tensor_coalesced = _collective(
         "reduce_scatter_tensor_coalesced", calls.reduce_scatter_singles, c10d.ReduceScatterOptions

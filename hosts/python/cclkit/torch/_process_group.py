@@ -18,6 +18,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from cclkit._error import unsupported
+from cclkit.torch._engine import Engine
 from cclkit.torch._group import Group, tensors_in
 from cclkit.torch._host_work import HostWork
 from cclkit.torch._plan import Plan
@@ -36,9 +37,8 @@ class ProcessGroup(Group, dist.ProcessGroup):
     def _cclkit_serves(self, device: torch.device) -> bool:
         return device.type not in self._others
 
-    def allreduce(self, *arguments: Any, **keywords: Any) -> Any:
-        method = Group._allreduce if _may_be_traced() else Group.allreduce
-        return method(self, *arguments, **keywords)
+    def _engine_for_direct_call(self, options: Any) -> Engine | None:
+        return None if _may_be_traced() else super()._engine_for_direct_call(options)
 
     def _call(self, name: str, start: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         tensors = list(tensors_in(arguments))

@@ -46,7 +46,7 @@ _OP_NAMES = {int(op): name for name, op in torch.distributed.ReduceOp.RedOpType.
 PLAIN_OP_CODES = {
     number: OPS[_OPS[name]]
     for number, name in _OP_NAMES.items()
-    if name in ("SUM", "PRODUCT", "MAX", "MIN")
+    if name in ("SUM", "PRODUCT", "MAX", "MIN", "AVG")
 }
 
 
