@@ -6,8 +6,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from contenders import CORES, mpis
-from targets import PARTS, Row, Setup
+from contenders import CORES, Libraries
+from rows import Row, Setup
+from targets import PARTS
 
 
 def line(row: Row) -> str:
@@ -15,8 +16,9 @@ def line(row: Row) -> str:
     if row.at_least is not None or row.at_most is not None:
         limit = f">= {row.at_least:.3g}" if row.at_least is not None else f"<= {row.at_most:.3g}"
         target, verdict = limit + row.unit, "MISSED" if row.is_missed else "holds"
-    measured = f"{row.measured:.3g}{row.unit}"
-    return f"{row.what:<58}{measured:>10}{target:>11}  {verdict:<8}{row.remark}".rstrip()
+    measured = "-" if row.measured is None else f"{row.measured:.3g}{row.unit}"
+    verdict = "not measured" if row.measured is None else verdict
+    return f"{row.what:<58}{measured:>10}{target:>11}  {verdict:<14}{row.remark}".rstrip()
 
 
 def main() -> int:
@@ -24,8 +26,10 @@ def main() -> int:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
     parser.add_argument("--repeats", type=int, default=3, help="turns that each contender gets")
     parser.add_argument("--plot", type=Path, help="write all_reduce's plot to this SVG file")
-    for name in "--built", "--mpis", "--torch":
-        parser.add_argument(name, type=Path, required=name != "--torch", help=argparse.SUPPRESS)
+    for name in "--built", "--mpis", "--ucc", "--oneccl":
+        parser.add_argument(name, type=Path, required=True, help=argparse.SUPPRESS)
+    for name in "--python", "--vllm":
+        parser.add_argument(name, type=Path, help=argparse.SUPPRESS)
     given = parser.parse_args()
     if unknown := [part for part in given.parts if part not in PARTS]:
         parser.error(f"no part is named {unknown[0]!r}; there are: {', '.join(PARTS)}")
@@ -34,8 +38,8 @@ def main() -> int:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
 
     with tempfile.TemporaryDirectory() as programs:
-        peers = mpis(given.mpis, Path(programs))
-        setup = Setup(given.built, peers, given.torch, given.repeats, given.plot)
+        libraries = Libraries(given.mpis, given.ucc, given.oneccl, Path(programs))
+        setup = Setup(given.built, libraries, given.python, given.vllm, given.repeats, given.plot)
         rows = [row for part in given.parts or PARTS for row in PARTS[part](setup)]
     print(f"\n{'':<58}{'measured':>10}{'target':>11}", *map(line, rows), sep="\n")
     return int(any(row.is_missed for row in rows))

@@ -9,12 +9,12 @@ from race import Race, size_name
 OURS = {"device": "cclkit shm, device memory", "host": "cclkit shm, host memory"}
 
 
-def draw(race: Race, path: Path) -> None:
+def draw(race: Race, names: list[str], path: Path) -> None:
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "cclkit"})
     figure = Figure(figsize=(10, 3.8), layout="constrained")
     latency, bandwidth = figure.subplots(1, 2)
     sizes = race.sweep.sizes
-    for name in race.timings:
+    for name in names:
         micros = [race.median(name, size) for size in sizes]
         style = "o-" if name in OURS else ".--"
         latency.plot(sizes, micros, style, label=OURS.get(name, name), markersize=4)

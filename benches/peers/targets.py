@@ -3,66 +3,16 @@
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 
-from contenders import HERE, Mpi, Shm, Sweep, figures, run
+from contenders import Sweep, figures, run
 from plot import draw
-from race import Race, Rules, size_name, with_spread
+from python_targets import inference, python, pytorch
+from race import Race, size_name, with_spread
+from rows import KIB, MIB, Row, Setup, least_row, mean_row
 
-KIB, MIB = 1 << 10, 1 << 20
 SIZES = [8 << 2 * step for step in range(13)]
-
-
-@dataclass(frozen=True)
-class Row:
-    what: str
-    measured: float
-    unit: str
-    at_least: float | None = None
-    at_most: float | None = None
-    remark: str = ""
-
-    @property
-    def is_missed(self) -> bool:
-        is_low = self.at_least is not None and not self.measured >= self.at_least
-        return is_low or (self.at_most is not None and not self.measured <= self.at_most)
-
-
-@dataclass(frozen=True)
-class Setup:
-    built: Path
-    mpis: list[Mpi]
-    torch: Path | None
-    repeats: int
-    plot: Path | None
-
-    @property
-    def rules(self) -> Rules:
-        return Rules(self.repeats, lambda: figures(run(*self.costs("distance")))["distance"][0])
-
-    def shm(self, name: str, *flags: str) -> Shm:
-        return Shm(name, self.built, flags)
-
-    def costs(self, *arguments: object) -> list[object]:
-        return [self.built / "examples/costs", *arguments]
-
-    def on_ranks(self, ranks: int, cost: str, *arguments: object) -> dict[str, list[float]]:
-        command = self.costs(cost, self.built / "libcclkit_shm.so", *arguments)
-        return figures(run(self.built / "cclkit", "run", "--ranks", ranks, "--", *command))
-
-
-def mean_row(what: str, ratios: Mapping[int, float], at_least: float | None) -> Row:
-    size = min(ratios, key=ratios.__getitem__)
-    remark = f"least {ratios[size]:.2f}x, at {size_name(size)}"
-    return Row(what, statistics.geometric_mean(ratios.values()), "x", at_least, remark=remark)
-
-
-def least_row(what: str, ratios: Mapping[str, float], at_least: float) -> Row:
-    where = min(ratios, key=ratios.__getitem__)
-    return Row(what, ratios[where], "x", at_least, remark=where)
 
 
 def calls(setup: Setup) -> Iterator[Row]:
@@ -81,12 +31,31 @@ def calls(setup: Setup) -> Iterator[Row]:
     yield Row("system calls among those calls", others, "", at_most=0)
 
 
+def all_reduce(setup: Setup) -> Iterator[Row]:
+    libraries = setup.libraries
+    ours = [setup.shm(memory, "--memory", memory) for memory in ("device", "host")]
+    peers, bare = [*libraries.mpis, *libraries.others], libraries.bare_loops
+    race = Race(Sweep("all_reduce", SIZES), [*ours, *peers, *bare.values()], setup.rules)
+    if setup.plot:
+        draw(race, [it.name for it in ours] + [it.name for it in peers], setup.plot)
+    for memory, target in ("device", 3.4), ("host", 2.3):
+        what, ratios = (
+            f"all_reduce, {memory} memory",
+            race.speedups(memory, [it.name for it in peers]),
+        )
+        yield mean_row(f"{what}, against the best peer", ratios, target)
+        by_name = {size_name(size): ratio for size, ratio in ratios.items()}
+        yield least_row("  at the worst size", by_name, 1)
+        over_mpi = race.speedups(memory, [it.name for it in libraries.mpis])
+        yield mean_row("  against the best MPI", over_mpi, None)
+        yield mean_row("  against the bare loop", race.speedups(memory, [bare[memory].name]), None)
+
+
 def collectives(setup: Setup) -> Iterator[Row]:
     ours = [setup.shm(memory, "--memory", memory) for memory in ("device", "host")]
-    peers = [mpi.name for mpi in setup.mpis]
+    peers = [mpi.name for mpi in setup.libraries.mpis]
     every: dict[str, dict[str, float]] = {"device": {}, "host": {}}
     for sweep, device, host in [
-        (Sweep("all_reduce", SIZES), 2.5, 1.8),
         # Each call then rewrites its input, which cannot stay in a peer's cache.
         (Sweep("all_reduce", SIZES, in_place=True), None, None),
         (Sweep("broadcast", SIZES, in_place=True), 1.5, None),
@@ -95,10 +64,8 @@ def collectives(setup: Setup) -> Iterator[Row]:
         (Sweep("reduce_scatter", SIZES[1:]), 1.5, None),
         (Sweep("all_to_all", SIZES[1:]), 1.5, None),
     ]:
-        race = Race(sweep, [*ours, *setup.mpis], setup.rules)
+        race = Race(sweep, [*ours, *setup.libraries.mpis], setup.rules)
         name = sweep.collective + (" in place" if sweep.in_place else "")
-        if setup.plot and name == "all_reduce":
-            draw(race, setup.plot)
         for memory, target in ("device", device), ("host", host):
             ratios = race.speedups(memory, peers)
             every[memory] |= {f"{name}, {size_name(size)}": it for size, it in ratios.items()}
@@ -108,7 +75,7 @@ def collectives(setup: Setup) -> Iterator[Row]:
 
 
 def crowded(setup: Setup) -> Iterator[Row]:
-    peers = [mpi for mpi in setup.mpis if mpi.yielding]
+    peers = [it for it in setup.libraries.mpis if it.mpi.yielding]
     for ranks in 4, 8:
         sweep = Sweep("all_reduce", [32, KIB, 32 * KIB, MIB], ranks)
         race = Race(sweep, [setup.shm("device"), *peers], setup.rules)
@@ -122,22 +89,6 @@ def narrow_floats(setup: Setup) -> Iterator[Row]:
     for dtype in "bf16", "f16":
         ratios = {size_name(size): it for size, it in race.speedups(dtype, ["f32"]).items()}
         yield least_row(f"{dtype} all_reduce from 1 MiB, against f32", ratios, 0.8)
-
-
-def pytorch(setup: Setup) -> Iterator[Row]:
-    if setup.torch is None:
-        raise ValueError("the pytorch part needs --torch")
-    small, large = [4, 64, KIB, 16 * KIB, 64 * KIB], [16 * MIB]
-    launch = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "2"]
-    micros = figures(run(setup.torch, *launch, HERE / "torch_sweep.py", *small, *large))
-    print(f"\nall_reduce from PyTorch: µs per call\n{'':>10}{'cclkit':>16}{'Gloo':>16}")
-    for what, sizes, target in ("4 B to 64 KiB", small, 5), ("16 MiB", large, 2):
-        ratios = {}
-        for size in sizes:
-            ours, gloo = micros[f"cclkit/{size}"], micros[f"gloo/{size}"]
-            print(f"{size_name(size):>10}{with_spread(ours):>16}{with_spread(gloo):>16}")
-            ratios[size_name(size)] = statistics.median(gloo) / statistics.median(ours)
-        yield least_row(f"all_reduce from PyTorch, {what}, against Gloo", ratios, target)
 
 
 def derived(setup: Setup) -> Iterator[Row]:
@@ -195,5 +146,17 @@ def scaling(setup: Setup) -> Iterator[Row]:
 
 PARTS: dict[str, Callable[[Setup], Iterator[Row]]] = {
     part.__name__.replace("_", "-"): part
-    for part in (calls, collectives, crowded, narrow_floats, pytorch, derived, ranks, scaling)
+    for part in (
+        calls,
+        all_reduce,
+        collectives,
+        crowded,
+        narrow_floats,
+        inference,
+        python,
+        pytorch,
+        derived,
+        ranks,
+        scaling,
+    )
 }
