@@ -10,8 +10,7 @@ use cclkit::{Error, Result};
 use pyo3::ffi::PyObject;
 use pyo3::prelude::*;
 
-use super::element::Family;
-use super::{Array, Element, Owner, check_layout};
+use super::element::{Element, Family};
 
 /// Any layout with its format, writable or not.
 const FULL_RO: c_int = 0x11c;
@@ -61,19 +60,25 @@ impl Export {
         self.0.is_read_only != 0
     }
 
+    pub(super) fn is_contiguous(&self) -> bool {
+        // SAFETY: the view is filled.
+        unsafe { PyBuffer_IsContiguous(&raw const *self.0, b'C' as c_char) != 0 }
+    }
+
+    pub(super) fn address(&self) -> usize {
+        self.0.start.expose_provenance()
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.0.bytes.checked_div(self.0.item_bytes).unwrap_or(0).cast_unsigned()
+    }
+
     #[inline]
-    pub(super) fn into_array(self, is_output: bool) -> Result<Array> {
-        let View { start, bytes, item_bytes, format, .. } = *self.0;
-        // SAFETY: the view is filled, and its format is null or a C string.
-        let (is_contiguous, format) = unsafe {
-            let format = if format.is_null() { c"B" } else { CStr::from_ptr(format) };
-            (PyBuffer_IsContiguous(&raw const *self.0, b'C' as c_char) != 0, format)
-        };
-        check_layout(is_contiguous, !self.is_read_only(), is_output)?;
-        let element = element_of(format, item_bytes.cast_unsigned())?;
-        let size = bytes.checked_div(item_bytes).unwrap_or(0).cast_unsigned();
-        let address = start.expose_provenance();
-        Ok(Array { address, size, element, on_host: true, owner: Owner::Buffer(self) })
+    pub(super) fn element(&self) -> Result<Element> {
+        let View { format, item_bytes, .. } = *self.0;
+        // SAFETY: the view is filled, so its format is null or a C string.
+        let format = if format.is_null() { c"B" } else { unsafe { CStr::from_ptr(format) } };
+        element_of(format, item_bytes.cast_unsigned())
     }
 }
 

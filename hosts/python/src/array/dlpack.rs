@@ -9,8 +9,8 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use pyo3::{ffi, intern};
 
-use super::element::Family;
-use super::{Array, Element, Owner, check_layout, tensor};
+use super::description::{Array, Owner, check_layout};
+use super::element::{Element, Family};
 use crate::error::OrRaise;
 
 const READ_ONLY: u64 = 1;
@@ -92,7 +92,7 @@ pub(super) fn read(value: &Bound<'_, PyAny>, is_output: bool, queue: &Queue) -> 
     let py = value.py();
     let (device, index) = value.call_method0(intern!(py, "__dlpack_device__"))?.extract()?;
     let stream = stream_for(device, index, queue).or_raise()?;
-    match tensor::refuse_negated(value).and_then(|()| export(value, stream)) {
+    match refuse_negated(value).and_then(|()| export(value, stream)) {
         Ok(capsule) => from_capsule(capsule, stream.is_none(), is_output),
         Err(cause) if cause.is_instance_of::<PyBufferError>(py) => {
             let (name, cause) = (value.get_type().name()?, cause.value(py));
@@ -101,6 +101,19 @@ pub(super) fn read(value: &Bound<'_, PyAny>, is_output: bool, queue: &Queue) -> 
         }
         Err(other) => Err(other),
     }
+}
+
+#[inline]
+pub(super) fn is_negated(tensor: &Bound<'_, PyAny>) -> PyResult<bool> {
+    tensor.call_method0(intern!(tensor.py(), "is_neg"))?.is_truthy()
+}
+
+/// PyTorch exports a lazily negated tensor without its sign.
+fn refuse_negated(value: &Bound<'_, PyAny>) -> PyResult<()> {
+    if value.hasattr(intern!(value.py(), "resolve_neg"))? && is_negated(value)? {
+        return Err(PyBufferError::new_err("it is a negated view; use resolve_neg()"));
+    }
+    Ok(())
 }
 
 /// The stream that will use memory of this DLPack device, or none for the host's.

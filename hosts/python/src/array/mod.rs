@@ -1,6 +1,7 @@
-//! The address, length and dtype of a Python array.
+//! Finds the address, length and dtype of a Python array, by the quickest way that it offers.
 
 mod buffer;
+mod description;
 mod dlpack;
 mod element;
 pub(crate) mod tensor;
@@ -10,41 +11,9 @@ use cclkit_bridge::Queue;
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
 
-pub(crate) use self::element::Element;
+pub(crate) use self::description::Array;
+use self::description::Owner;
 use crate::error::OrRaise;
-
-/// It keeps the memory alive.
-#[pyclass(frozen, module = "cclkit._native")]
-pub(crate) struct Array {
-    #[pyo3(get)]
-    pub(crate) address: usize,
-    /// In elements.
-    #[pyo3(get)]
-    pub(crate) size: usize,
-    pub(crate) element: Element,
-    #[pyo3(get)]
-    pub(crate) on_host: bool,
-    owner: Owner,
-}
-
-enum Owner {
-    Object(#[expect(dead_code, reason = "it is only held")] Py<PyAny>),
-    Buffer(buffer::Export),
-}
-
-#[pymethods]
-impl Array {
-    #[getter]
-    fn dtype(&self) -> String {
-        self.element.to_string()
-    }
-
-    /// The code of a dtype that moves it, and how many of those make one element.
-    fn as_data(&self) -> (u32, usize) {
-        let (dtype, width) = self.element.as_data();
-        (dtype.code(), width)
-    }
-}
 
 impl Array {
     /// Device memory must be of the queue's device, and is ordered on the queue's own stream.
@@ -55,7 +24,7 @@ impl Array {
             return plain.map_or_else(|| dlpack::read(value, is_output, queue), Ok);
         }
         match buffer::Export::of(value) {
-            Ok(export) => export.into_array(is_output).or_raise(),
+            Ok(export) => Self::from_export(export, is_output).or_raise(),
             Err(_) if value.hasattr("__dlpack__")? => dlpack::read(value, is_output, queue),
             Err(cause) => {
                 let (name, cause) = (value.get_type().name()?, cause.value(value.py()));
@@ -76,18 +45,4 @@ impl Array {
         let copy = Self::of(PyByteArray::from(value)?.as_any(), true, queue)?;
         Ok(Self { size: array.size, element: array.element, ..copy })
     }
-}
-
-#[inline]
-fn check_layout(is_contiguous: bool, is_writable: bool, is_output: bool) -> cclkit::Result<()> {
-    if !is_contiguous {
-        return Err(Error::invalid_argument("the array is not contiguous in C order")
-            .with_help("pass a contiguous copy"));
-    }
-    if is_output && !is_writable {
-        return Err(
-            Error::invalid_argument("the output is read-only").with_help("pass a writable array")
-        );
-    }
-    Ok(())
 }

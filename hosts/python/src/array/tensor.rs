@@ -4,14 +4,14 @@
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 
-use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyType;
 use pyo3::{ffi, intern};
 
-use super::dlpack::{self, Tensor};
-use super::{Array, Element};
+use super::description::Array;
+use super::dlpack::{self, Tensor, is_negated};
+use super::element::Element;
 
 type Describe = unsafe extern "C" fn(*mut ffi::PyObject, *mut Tensor) -> c_int;
 
@@ -66,19 +66,6 @@ fn is_first_tensor(value: &Bound<'_, PyAny>) -> PyResult<bool> {
 #[inline]
 pub(super) fn requires_grad(tensor: &Bound<'_, PyAny>) -> PyResult<bool> {
     tensor.getattr(intern!(tensor.py(), "requires_grad"))?.is_truthy()
-}
-
-#[inline]
-fn is_negated(tensor: &Bound<'_, PyAny>) -> PyResult<bool> {
-    tensor.call_method0(intern!(tensor.py(), "is_neg"))?.is_truthy()
-}
-
-/// PyTorch exports a lazily negated tensor without its sign.
-pub(super) fn refuse_negated(value: &Bound<'_, PyAny>) -> PyResult<()> {
-    if value.hasattr(intern!(value.py(), "resolve_neg"))? && is_negated(value)? {
-        return Err(PyBufferError::new_err("it is a negated view; use resolve_neg()"));
-    }
-    Ok(())
 }
 
 /// The memory of a contiguous CPU tensor of one of cclkit's dtypes. For anything else, the caller
