@@ -185,8 +185,10 @@ impl Plan {
         let ops = if call.reduces() { &self.ops[..] } else { &[Op::Sum] };
         let roots = if call.has_root() { &self.roots[..] } else { &[0] };
         if self.dtypes.len() * ops.len() * roots.len() * sizes.len() > MOST_ROWS {
-            return Err(Error::invalid_argument(format!("that is more than {MOST_ROWS} rows"))
-                .with_help("take larger steps, as with -f 2"));
+            return Err(Error::invalid_argument(format!(
+                "the chosen sizes, dtypes, ops and roots give more than {MOST_ROWS} rows of results"
+            ))
+            .with_help("take larger steps, as with -f 2"));
         }
         let mut points = Vec::new();
         for &dtype in &self.dtypes {
@@ -210,11 +212,14 @@ impl Plan {
                 );
             }
             Step::Bytes(0) => {
-                return refuse("a step of 0 bytes never reaches the maximum".into(), "raise -i");
+                return refuse(
+                    "a step of 0 bytes never reaches the maximum size".into(),
+                    "raise -i",
+                );
             }
             Step::Factor(factor) if factor.is_nan() || factor <= 1.0 => {
                 return refuse(
-                    format!("a factor of {factor} never reaches the maximum"),
+                    format!("a factor of {factor} never reaches the maximum size"),
                     "give -f a number above 1",
                 );
             }

@@ -29,7 +29,11 @@ impl Region {
                 .ok()
                 .filter(|start| !start.is_null())
                 .ok_or_else(|| {
-                    Error::new(ErrorKind::OutOfMemory, format!("cannot allocate {bytes} bytes"))
+                    Error::new(
+                        ErrorKind::OutOfMemory,
+                        format!("cannot allocate {bytes} bytes for the benchmark's buffers"),
+                    )
+                    .with_help("lower the maximum size with -e")
                 })?,
         };
         let region = Self { start, bytes, kind, stream: stream.clone() };

@@ -50,7 +50,7 @@ impl<'a> Sweep<'a> {
         let Method { benchmark, ranks, .. } = method;
         if peers.is_none() && !(1..=MAX_RANKS).contains(&ranks) {
             return Err(Error::invalid_argument(format!(
-                "there may be 1 to {MAX_RANKS} ranks, not {ranks}"
+                "a benchmark runs on 1 to {MAX_RANKS} ranks, not {ranks}"
             )));
         }
         if method.iterations == 0 || method.rounds == 0 {
@@ -224,7 +224,9 @@ fn leave_out_refused(
     let calls = points.iter().map(key).chain([barrier]);
     let refusals = Refusals::find(adaptor, &config.options, calls, cclkit::hang_timeout()?)?;
     if let Some(reason) = refusals.get(barrier) {
-        return Err(Error::unsupported(format!("every round starts with a barrier, and {reason}")));
+        return Err(Error::unsupported(format!(
+            "the benchmark cannot run: every round starts with a barrier, and {reason}"
+        )));
     }
     let mut skipped = Vec::new();
     points.retain(|point| {

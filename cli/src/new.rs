@@ -60,10 +60,13 @@ impl Args {
 
     fn write_profile(&self, name: &Name, folder: &Path) -> Result<()> {
         if self.library.is_empty() {
-            return Err(Error::invalid_argument("a profile is written from a library")
+            return Err(Error::invalid_argument("--template profile needs the vendor's library: a profile is written from a library")
                 .with_help("add --library FILE, and --header FILE for each of its headers"));
         } else if self.sdk.is_some() {
-            return Err(Error::invalid_argument("a profile needs no SDK").with_help("remove --sdk"));
+            return Err(Error::invalid_argument(
+                "--sdk does not apply to --template profile: a profile needs no SDK",
+            )
+            .with_help("remove --sdk"));
         }
         let draft = cclkit_profile_draft::draft(&name.adaptor(), &self.library, &self.header)?;
         let file = format!("cclkit_{}.toml", name.adaptor());

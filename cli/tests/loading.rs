@@ -92,7 +92,7 @@ fn a_plugins_missing_dependency_is_named() {
 #[test]
 fn another_major_version_of_the_abi_is_refused_naming_both() {
     let plugin = Plugin::with(&[("CCLKIT_ABI_MAJOR", "7")]);
-    refused(plugin.file(), &["ABI version 7.", "host has 1."]);
+    refused(plugin.file(), &["ABI version 7.", "cclkit has 1."]);
 }
 
 #[test]

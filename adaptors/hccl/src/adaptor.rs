@@ -48,7 +48,10 @@ impl Adaptor for Ascend {
 
     fn rank_environment(_local_rank: usize, ranks: usize) -> Result<RankEnvironment> {
         let npus = Cann::load()?.device_count()?;
-        let too_many = || Error::unsupported(format!("{ranks} ranks cannot share {npus} NPUs"));
+        let too_many = || {
+            Error::unsupported(format!("{ranks} ranks cannot share {npus} NPUs"))
+                .with_help("HCCL needs one NPU for each rank; start fewer ranks on this machine")
+        };
         (ranks <= npus).then(RankEnvironment::default).ok_or_else(too_many)
     }
 

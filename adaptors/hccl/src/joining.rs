@@ -45,8 +45,10 @@ impl InitLock {
             let own = if is_alone { lock.try_take() } else { SHARED_NPU };
             let all = init.bootstrap.all_gather(&[own])?.concat();
             if let Some(rank) = all.iter().position(|&answer| answer == SHARED_NPU) {
-                return Err(Error::unsupported(format!("rank {rank} shares its NPU with another"))
-                    .with_help("give each rank an NPU of its own"));
+                return Err(Error::unsupported(format!(
+                    "rank {rank} shares its NPU with another rank"
+                ))
+                .with_help("give each rank an NPU of its own"));
             } else if !all.contains(&WAIT) {
                 return Ok(lock);
             }

@@ -157,7 +157,7 @@ impl Adaptor for Mixed {
 
     unsafe fn free(&self, start: *mut c_void, _bytes: usize) -> Result<()> {
         let memory = self.allocations.lock().remove(&start.addr());
-        memory.map(drop).ok_or_else(|| Error::invalid_argument("this memory is not from alloc"))
+        memory.map(drop).ok_or_else(|| Error::invalid_argument("cannot free this memory: this device of the adaptor `mixed` did not allocate it, or it was freed already"))
     }
 
     unsafe fn copy(&self, copy: Memcpy, stream: &Stream) -> Result<()> {

@@ -55,8 +55,10 @@ impl Comm {
         let offers = init.bootstrap.all_gather(&offer)?;
         let offers =
             offers.iter().map(|offer| offer.split_first_chunk()).collect::<Option<Vec<_>>>();
-        let offers = offers
-            .ok_or_else(|| Error::unsupported("the ranks run different versions of mixed"))?;
+        let offers = offers.ok_or_else(|| {
+            Error::unsupported("the ranks run different versions of the adaptor `mixed`")
+                .with_help("give every rank the same build of cclkit")
+        })?;
         let layout = Layout::new(offers.iter().map(|(leader, _)| usize::from_le_bytes(**leader)));
         let id = UniqueId::from_bytes(offers[leader].1)?;
 

@@ -150,7 +150,7 @@ fn read_islands(text: &str) -> Result<Vec<(Adaptor, Option<usize>)>> {
 fn find(choice: &str) -> Result<Adaptor> {
     let adaptor = Adaptor::find(choice)?;
     if adaptor.name() == NAME {
-        return Err(Error::invalid_argument("mixed cannot be a part of itself")
+        return Err(Error::invalid_argument("the adaptor mixed cannot be a part of itself")
             .with_help("name the adaptors that it should connect"));
     }
     Ok(adaptor)

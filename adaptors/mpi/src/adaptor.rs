@@ -27,7 +27,7 @@ fn layout(bytes: usize) -> Result<Layout> {
 }
 
 fn no_memory(bytes: usize) -> Error {
-    Error::new(ErrorKind::OutOfMemory, format!("cannot allocate {bytes} bytes"))
+    Error::new(ErrorKind::OutOfMemory, format!("cannot allocate {bytes} bytes of host memory"))
 }
 
 /// Each method hands its call to the communicator's method of that name.

@@ -11,7 +11,7 @@ const TRIAL_COUNT: usize = 511;
 
 /// MPI's datatype and op, where it has them.
 pub(crate) fn handles(mpi: &Constants, dtype: DType, op: Op) -> Result<(Handle, Handle)> {
-    let lacking = || Error::unsupported(format!("MPI has no {op} of {dtype}"));
+    let lacking = || Error::unsupported(format!("MPI has no {op} reduction of {dtype} values"));
     let datatype = match dtype {
         DType::I8 => mpi.MPI_INT8_T,
         DType::U8 => mpi.MPI_UINT8_T,

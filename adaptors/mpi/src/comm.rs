@@ -95,9 +95,9 @@ impl Comm {
         // MPI's own wait below cannot be ended, so all ranks meet here first.
         let members = init.bootstrap.all_gather(&postcard::to_stdvec(&own).expect("plain data"))?;
         let members = members.iter().map(|bytes| postcard::from_bytes(bytes));
-        let members: Vec<Member> = members
-            .collect::<Result<_, _>>()
-            .map_err(|cause| Error::system("reading another rank's place in MPI", cause))?;
+        let members: Vec<Member> = members.collect::<Result<_, _>>().map_err(|cause| {
+            Error::system("reading another rank's position in MPI_COMM_WORLD", cause)
+        })?;
         let (processes, tag) = (processes(&members)?, members[0].tag as c_int);
         let max_bytes =
             members.iter().fold(own.max_bytes, |most, member| most.min(member.max_bytes));

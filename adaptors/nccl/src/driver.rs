@@ -131,7 +131,8 @@ impl Driver {
         };
         let exhausted = code == CUresult::CUDA_ERROR_OUT_OF_MEMORY as c_int;
         let kind = if exhausted { ErrorKind::OutOfMemory } else { ErrorKind::Vendor };
-        Error::new(kind, meaning.as_deref().unwrap_or("unknown error")).with_vendor_code(code)
+        Error::new(kind, meaning.as_deref().unwrap_or("unknown error of the CUDA driver"))
+            .with_vendor_code(code)
     }
 
     pub(crate) fn attribute(&self, device: CUdevice, which: CUdevice_attribute) -> Result<c_int> {

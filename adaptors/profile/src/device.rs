@@ -79,7 +79,10 @@ thread_local! {
 }
 
 fn through_factory<T>() -> Result<T> {
-    Err(Error::new(ErrorKind::Internal, "only its factory opens a profile's device"))
+    Err(Error::new(
+        ErrorKind::Internal,
+        "a bug in cclkit: the device of a profile (a TOML adaptor) was opened without its profile",
+    ))
 }
 
 // SAFETY: whoever loads a profile vouches for it, as for a plugin. The engine passes live handles.
@@ -146,7 +149,7 @@ unsafe impl Vendor for Device {
                 0 => Ok(memory),
                 _ => Err(Error::new(
                     ErrorKind::OutOfMemory,
-                    format!("not enough memory for {bytes} bytes"),
+                    format!("the device has not enough memory for {bytes} bytes"),
                 )),
             };
         };

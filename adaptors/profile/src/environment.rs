@@ -60,7 +60,7 @@ impl Environment {
         };
         if let (None, Some((name, _))) = (launch.local_ranks, self.0.iter().find(needs_count)) {
             return Err(Error::unavailable(
-                "the launcher does not say how many ranks this machine has",
+                "the job's launcher does not say how many ranks this machine has",
             )
             .with_help(format!("set {name} yourself")));
         }

@@ -75,8 +75,11 @@ impl Factory for Named {
         let profile = self.profile()?;
         let runtime =
             profile.runtime(&profile.load()?, index)?.filter(|it| it.has(Name::GetDevice));
-        let runtime =
-            runtime.ok_or_else(|| Error::unsupported("the profile has no `GetDevice`"))?;
+        let runtime = runtime.ok_or_else(|| {
+            Error::unsupported(
+                "the adaptor has no current device, because the profile has no `GetDevice`",
+            )
+        })?;
         count_devices(&runtime)?;
         // SAFETY: it takes an index.
         unsafe { runtime.call(Name::SetDevice, &[index]) }
@@ -125,7 +128,10 @@ fn count_devices(runtime: &Runtime) -> Result<usize> {
     // SAFETY: it writes one count, of either width.
     match out(|count: *mut usize| unsafe { runtime.call(Name::GetDeviceCount, &[count as usize]) })?
     {
-        0 => Err(Error::unavailable("the runtime finds no device")),
+        0 => Err(Error::unavailable("the device runtime that the profile names finds no device")
+            .with_help(
+                "check the device's driver, and any variable that hides devices from this process",
+            )),
         count => Ok(count),
     }
 }

@@ -206,5 +206,7 @@ impl Runtime {
 
 #[cold]
 fn lacks(name: Name) -> Error {
-    Error::unsupported(format!("the runtime has no {name:?}"))
+    Error::unsupported(format!(
+        "the device runtime that the profile names has no function {name:?}"
+    ))
 }

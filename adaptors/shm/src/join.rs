@@ -50,7 +50,7 @@ pub(crate) fn join(
 ) -> Result<Comm> {
     if ranks > MAX_WORLD_SIZE as usize {
         return Err(Error::unsupported(format!(
-            "shm supports at most {MAX_WORLD_SIZE} ranks, not {ranks}"
+            "the adaptor shm supports at most {MAX_WORLD_SIZE} ranks, not {ranks}"
         )));
     }
     let (heap, socket) = (memory::own_heap()?, Socket::bind()?);

@@ -69,8 +69,13 @@ impl Waiter {
             if let Some(rank) = failure.rank()
                 && noticed.get_or_insert_with(Instant::now).elapsed() > GRACE
             {
-                return Err(Error::new(ErrorKind::Remote, format!("a call failed on rank {rank}"))
-                    .with_help("see that rank's error for the cause"));
+                return Err(Error::new(
+                    ErrorKind::Remote,
+                    format!(
+                        "a call failed on rank {rank}, so this rank cannot finish its own call"
+                    ),
+                )
+                .with_help("see that rank's error for the cause"));
             }
         }
         Ok(())

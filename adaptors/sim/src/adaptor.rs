@@ -120,7 +120,8 @@ impl Sim {
             comm.exchange(&[self.device.index() as u8, self.has(Feature::SharedDevice).into()])?;
         let is_shared = |device| cards.iter().filter(|card| card[0] == device).count() > 1;
         match cards.iter().find(|card| card[1] == 0 && is_shared(card[0])) {
-            Some(card) => Err(Error::unsupported(format!("two ranks are on device {}", card[0]))),
+            Some(card) => Err(Error::unsupported(format!("two ranks are on device {}", card[0]))
+                .with_help("give each rank of a communicator a device of its own")),
             None => Ok(()),
         }
     }
@@ -268,7 +269,8 @@ impl Adaptor for Sim {
 
     fn init(&self, init: &Init<'_>) -> Result<Comm> {
         if !self.rules.0.supports_world_size(init.world_size) {
-            return Err(Error::unsupported(format!("{} ranks exceed max_ranks", init.world_size)));
+            return Err(Error::unsupported(format!("{} ranks exceed max_ranks", init.world_size))
+                .with_help("use fewer ranks, or raise sim's option max_ranks"));
         }
         check_one_machine(init)?;
         let mut id = Id::random()?;

@@ -39,7 +39,11 @@ impl Comm {
     pub(crate) fn deregister(&self, handle: usize) -> Result<()> {
         let mut registered = self.registered.lock().unwrap_or_else(PoisonError::into_inner);
         let span = registered.get_mut(handle).and_then(Option::take);
-        span.map(drop).ok_or_else(|| Error::invalid_argument("there is no such registration"))
+        span.map(drop).ok_or_else(|| {
+            Error::invalid_argument(
+                "cannot deregister the buffer: it is not registered with this communicator",
+            )
+        })
     }
 
     /// Whether any of `needed` is new. From now on none is.

@@ -32,7 +32,9 @@ impl Rules {
     pub(crate) fn transfer(&self, transfer: &Transfer, rank: usize) -> Result<()> {
         self.call(transfer.call(), transfer.dtype, Op::Sum)?;
         if transfer.peer == rank {
-            return Err(Error::invalid_argument("a message to the rank itself needs a batch"));
+            return Err(Error::invalid_argument(
+                "a message to the rank itself needs a batch that holds both the send and the recv",
+            ));
         }
         self.buffers(transfer.count, &[transfer.buffer])
     }
@@ -82,7 +84,10 @@ impl Rules {
 
     fn buffers(&self, count: usize, buffers: &[*const c_void]) -> Result<()> {
         if count == 0 {
-            return Err(Error::invalid_argument("the count is zero"));
+            return Err(Error::invalid_argument(
+                "a call reached the sim adaptor, but the count is zero",
+            )
+            .with_help("an adaptor takes no empty calls, so its caller must skip them"));
         }
         self.aligned(buffers)
     }
@@ -92,7 +97,7 @@ impl Rules {
         match buffers.iter().find(|buffer| !buffer.addr().is_multiple_of(alignment)) {
             None => Ok(()),
             Some(&buffer) => Err(Error::invalid_argument(format!(
-                "{buffer:p} is not aligned to {alignment} bytes"
+                "the buffer at {buffer:p} is not aligned to {alignment} bytes"
             ))),
         }
     }
@@ -102,6 +107,6 @@ fn declared(is_declared: bool, name: impl FnOnce() -> String) -> Result<()> {
     if is_declared {
         return Ok(());
     }
-    Err(Error::unsupported(format!("sim has not declared {}", name()))
+    Err(Error::unsupported(format!("the adaptor sim has not declared {}", name()))
         .with_help("its options turn on more: methods, features, dtypes, ops and moves"))
 }

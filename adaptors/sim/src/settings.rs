@@ -114,9 +114,9 @@ impl Settings {
         for promise in [Feature::NeverBlocks, Feature::BlocksOnlyOnFirstUse] {
             if blocking && capabilities.has(promise) {
                 return Err(Error::invalid_argument(format!(
-                    "option blocking contradicts {promise}"
+                    "sim's option blocking contradicts {promise}, a feature that it declares"
                 ))
-                .with_help(format!("add without={promise}")));
+                .with_help(format!("add without={promise} to sim's options")));
             }
         }
         let latency = Duration::from_millis(options.value("latency_ms")?.unwrap_or(0));

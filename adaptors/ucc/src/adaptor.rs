@@ -68,7 +68,10 @@ impl Adaptor for Cpu {
     fn alloc(&self, bytes: usize) -> Result<*mut c_void> {
         // SAFETY: it takes any size.
         Some(unsafe { libc::malloc(bytes) }).filter(|memory| !memory.is_null()).ok_or_else(|| {
-            Error::new(ErrorKind::OutOfMemory, format!("cannot allocate {bytes} bytes"))
+            Error::new(
+                ErrorKind::OutOfMemory,
+                format!("cannot allocate {bytes} bytes of host memory"),
+            )
         })
     }
 

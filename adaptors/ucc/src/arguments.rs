@@ -8,7 +8,11 @@ use crate::sys::*;
 
 /// UCC's datatype and op, where its reduction meets the contract.
 pub(crate) fn reduction(dtype: DType, op: Op) -> Result<(u32, ucc_reduction_op_t)> {
-    let lacking = || Error::unsupported(format!("UCC has no correct {op} of {dtype}"));
+    let lacking = || {
+        Error::unsupported(format!(
+            "UCC does not compute {op} of {dtype} correctly, so the adaptor refuses it"
+        ))
+    };
     let datatype = match dtype {
         DType::I8 => UCC_DT_INT8,
         DType::U8 => UCC_DT_UINT8,

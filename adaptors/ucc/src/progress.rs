@@ -22,7 +22,7 @@ pub(crate) fn serve(team: &Arc<SharedTeam>) -> Result<()> {
     let mut teams = TEAMS.lock();
     if teams.is_none() {
         let thread = thread_builder("cclkit-ucc-poll").spawn(poll);
-        thread.map_err(|cause| Error::system("starting a thread", cause))?;
+        thread.map_err(|cause| Error::system("starting a thread for UCC's progress", cause))?;
         // SAFETY: it takes any function.
         unsafe { libc::atexit(stop) };
     }

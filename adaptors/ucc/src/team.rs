@@ -162,7 +162,8 @@ unsafe extern "C" fn all_gather(
                     all.copy_from_nonoverlapping(parts.as_ptr().cast(), parts.len());
                     return UCC_OK;
                 }
-                Ok(_) => Error::unsupported("the ranks have different versions of UCC"),
+                Ok(_) => Error::unsupported("the ranks have different versions of UCC")
+                    .with_help("install the same version of UCC on every machine"),
                 Err(error) => error,
             };
         exchange.failure.set(Some(failure));

@@ -219,7 +219,10 @@ pub unsafe extern "C" fn cclkit_comm_premulsum(
     let call = || {
         let call = describe(Call::from_code(call)?, (send, recv, count, dtype), 0, root)?;
         if !call.call.reduces() {
-            return Err(Error::invalid_argument(format!("{} does not reduce", call.call)));
+            return Err(Error::invalid_argument(format!(
+                "{} does not reduce, so it takes no reduction op or factor",
+                call.call
+            )));
         }
         // SAFETY: the caller's promise.
         let factor = unsafe { scalar(factor, call.dtype, "factor") }?;

@@ -60,8 +60,10 @@ unsafe fn read(given: *const cclkit_config, mut config: Config) -> Result<Config
     // SAFETY: the caller's promise.
     let Some(&size) = (unsafe { given.cast::<usize>().as_ref() }) else { return Ok(config) };
     if !CONFIG_SIZES.contains(&size) {
-        return Err(Error::invalid_argument(format!("the config's size is {size}"))
-            .with_help("set it to sizeof(cclkit_config)"));
+        return Err(Error::invalid_argument(format!(
+            "the config's size is {size}, which is not valid for a cclkit_config"
+        ))
+        .with_help("set it to sizeof(cclkit_config)"));
     }
     // SAFETY: the caller's promise.
     let newer =
@@ -159,8 +161,10 @@ pub unsafe extern "C" fn cclkit_comm_split(
     answer(error, || {
         let (comm, child) = (&given(comm, "comm")?.0, given(child, "child")?);
         if colour < CCLKIT_NO_COLOUR {
-            return Err(Error::invalid_argument(format!("the colour {colour} is negative"))
-                .with_help("pass CCLKIT_NO_COLOUR to join no new communicator"));
+            return Err(Error::invalid_argument(format!(
+                "cannot split the communicator: the colour {colour} is negative"
+            ))
+            .with_help("pass CCLKIT_NO_COLOUR to join no new communicator"));
         }
         // SAFETY: the caller's promise.
         let config = unsafe { read(config, comm.config().clone()) }?;

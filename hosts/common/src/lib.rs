@@ -48,14 +48,18 @@ pub fn guard<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str);
         let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
-        Err(Error::new(ErrorKind::Internal, format!("cclkit panicked: {text}")))
+        Err(Error::new(
+            ErrorKind::Internal,
+            format!("a bug in cclkit stopped this call (a Rust panic): {text}"),
+        )
+        .with_help("please report it, with this message"))
     })
 }
 
 /// The value behind a pointer argument, or an error that names the argument.
 #[inline]
 pub fn given<T>(argument: Option<T>, name: &str) -> Result<T> {
-    argument.ok_or_else(|| Error::invalid_argument(format!("`{name}` is null")))
+    argument.ok_or_else(|| Error::invalid_argument(format!("the argument `{name}` is null")))
 }
 
 /// The `len` items of an array argument, which may be null only if there are none.

@@ -147,7 +147,7 @@ impl Member {
         }
         if !captured.is_empty() && captured.len() < orders.len() {
             let cause = "a group has streams that are being captured, and streams that are not";
-            return Err(Error::invalid_argument(cause).with_help("make a group for each kind"));
+            return Err(Error::invalid_argument(cause).with_help("put the calls on captured streams in one group of calls, and the others in another"));
         }
         let carrier = captured.first().copied().unwrap_or(&self.stream);
         orders.iter().try_for_each(|order| match order {

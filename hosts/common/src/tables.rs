@@ -121,7 +121,8 @@ impl Devices {
         }
         if let Some(count) = self.adaptor.device_count()?.filter(|&count| index >= count) {
             let name = self.adaptor.name();
-            let text = format!("device {index} is out of range: adaptor {name:?} has {count}");
+            let text =
+                format!("device {index} is out of range: adaptor {name:?} has {count} device(s)");
             return Err(Error::invalid_argument(text));
         }
         let mut request = Open::new(index);

@@ -22,7 +22,7 @@ fn dtype(code: c_int) -> Result<DType> {
 
 fn unknown_op(op: c_int) -> Error {
     Error::invalid_argument(format!(
-        "op {op} is neither built in nor an existing op of this communicator"
+        "the reduction op {op} is neither built in nor an existing op of this communicator"
     ))
 }
 
@@ -33,7 +33,8 @@ fn with_op(call: Collective, op: c_int, comm: &Comm) -> Result<Operation> {
     }
     let factor = comm.factors.lock().get(&op).copied().ok_or_else(|| unknown_op(op))?;
     if factor.dtype != call.dtype {
-        let text = format!("op {op} was made for {}, not for {}", factor.dtype, call.dtype);
+        let text =
+            format!("the reduction op {op} was made for {}, not for {}", factor.dtype, call.dtype);
         return Err(Error::invalid_argument(text));
     }
     Ok(match factor.value {
@@ -178,7 +179,7 @@ exports!(
     fn ncclRedOpDestroy(op: c_int, comm: usize) -> Result<()> {
         COMMS.get(comm)?.factors.lock().remove(&op).map(drop).ok_or_else(|| {
             Error::invalid_argument(format!(
-                "op {op} is not one that was made on this communicator"
+                "the reduction op {op} is not one that was made on this communicator"
             ))
         })
     }

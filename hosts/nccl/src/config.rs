@@ -39,7 +39,7 @@ impl Settings {
         // SAFETY: every version has these fields.
         let (size, magic, blocking) = unsafe { ((*raw).size, (*raw).magic, (*raw).blocking) };
         if magic != MAGIC || size < offset_of!(RawConfig, tuning) {
-            return Err(Error::invalid_argument("the config is not initialised")
+            return Err(Error::invalid_argument("the ncclConfig_t is not initialised")
                 .with_help("start from NCCL_CONFIG_INITIALIZER"));
         }
         if !matches!(blocking, 0 | 1 | UNDEFINED) {

@@ -84,6 +84,7 @@ fn chosen() -> Result<Option<usize>> {
         }
         text => text.parse().map(Some).map_err(|_| {
             Error::invalid_argument(format!("CCLKIT_DEVICE: {text:?} is not a device's index"))
+                .with_help("give a whole number from 0 up, or unset it")
         }),
     }
 }

@@ -20,9 +20,10 @@ const SHRINK_ABORT: c_int = 1;
 unsafe fn excluded(list: *const c_int, count: c_int, aborts: bool) -> Result<Option<Vec<usize>>> {
     match natural(count, "excludeRanksCount")? {
         0 if aborts => Ok(None),
-        0 => Err(Error::invalid_argument("no rank is excluded").with_help(
-            "list the ranks, or pass NCCL_SHRINK_ABORT to leave out those that are lost",
-        )),
+        0 => Err(Error::invalid_argument("ncclCommShrink has nothing to do: no rank is excluded")
+            .with_help(
+                "list the ranks, or pass NCCL_SHRINK_ABORT to leave out those that are lost",
+            )),
         count => {
             // SAFETY: the caller's promise.
             let ranks = unsafe { array(list, count, "excludeRanksList") }?;

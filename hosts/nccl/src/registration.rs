@@ -43,7 +43,8 @@ exports!(
         if window != 0 {
             return Err(Error::invalid_argument(format!(
                 "the window {window:#x} was never registered"
-            )));
+            ))
+            .with_help("pass a window that ncclCommWindowRegister returned"));
         }
         Ok(())
     }

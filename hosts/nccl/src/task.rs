@@ -63,7 +63,10 @@ pub(crate) fn launch(mut tasks: Vec<Task>) -> Result<Progress> {
     if !blocking {
         return Ok(Progress::Pending);
     }
-    let panicked = |_| Err(Error::new(ErrorKind::Internal, "init panicked"));
+    let panicked = |_| {
+        Err(Error::new(ErrorKind::Internal, "creating the communicator crashed (a Rust panic)")
+            .with_help("this is a bug in cclkit; please report it"))
+    };
     let outcomes: Vec<_> =
         threads.into_iter().map(|one| one.join().unwrap_or_else(panicked)).collect();
     outcomes.into_iter().collect::<Result<()>>().map(|()| Progress::Done)

@@ -39,7 +39,11 @@ pub(crate) fn as_data(code: c_int, count: usize) -> Result<(DType, usize)> {
         BFLOAT16 => (DType::BF16, 1),
         COMPLEX64 => (DType::F32, 2),
         COMPLEX128 => (DType::F64, 2),
-        _ => return Err(Error::invalid_argument(format!("{code} is not the number of any dtype"))),
+        _ => {
+            return Err(Error::invalid_argument(format!(
+                "{code} is not the number of any dtype of Paddle"
+            )));
+        }
     };
     Ok((dtype, count.saturating_mul(parts)))
 }
@@ -47,8 +51,11 @@ pub(crate) fn as_data(code: c_int, count: usize) -> Result<(DType, usize)> {
 /// The op that does Paddle's `op` on what [`as_data`] makes of `dtype`.
 pub(crate) fn reduction(op: c_int, dtype: c_int) -> Result<Op> {
     let known = usize::try_from(op).ok().and_then(|index| OPS.get(index).copied());
-    let op = known
-        .ok_or_else(|| Error::invalid_argument(format!("{op} is not the number of any op")))?;
+    let op = known.ok_or_else(|| {
+        Error::invalid_argument(format!(
+            "{op} is not the number of any op that Paddle reduces with"
+        ))
+    })?;
     let refuse = |tensors| {
         Err(Error::unsupported(format!("{tensors} tensors have no {op}"))
             .with_help("cast them to another dtype first"))

@@ -25,6 +25,13 @@ impl Layout {
     pub(crate) fn offset(self, name: &str) -> Result<usize> {
         let mut pairs = self.0.lines().filter_map(|line| line.split_once(' '));
         let offset = pairs.find(|pair| pair.0 == name).and_then(|pair| pair.1.parse().ok());
-        offset.ok_or_else(|| Error::new(ErrorKind::Internal, format!("the layout has no {name}")))
+        offset.ok_or_else(|| {
+            Error::new(
+                ErrorKind::Internal,
+                format!(
+                    "a bug in cclkit: its description of Paddle's device interface has no {name}"
+                ),
+            )
+        })
     }
 }

@@ -60,7 +60,8 @@ pub(crate) unsafe extern "C" fn init_plugin(params: Option<&mut Params>) {
         set_up(Adaptor::from_env_or("shm")?, None)?;
         if runtime::device_count()? == 0 {
             let name = plugin()?.devices.adaptor().name();
-            return Err(Error::unavailable(format!("adaptor {name:?} sees no device")));
+            return Err(Error::unavailable(format!("adaptor {name:?} sees no device"))
+                .with_help("`cclkit doctor` shows what each adaptor finds"));
         }
         kernels::register(DEVICE_TYPE)?;
         python::extend_process_group()?;

@@ -43,7 +43,10 @@ pub(crate) struct VendorRuntime {
 static PLUGIN: OnceLock<Plugin> = OnceLock::new();
 
 pub(crate) fn plugin() -> Result<&'static Plugin> {
-    PLUGIN.get().ok_or_else(|| Error::new(ErrorKind::Internal, "the plugin has not been set up"))
+    PLUGIN.get().ok_or_else(|| {
+        Error::new(ErrorKind::Internal, "cclkit's Paddle plugin has not been set up")
+            .with_help("Paddle must load the plugin before any call to it")
+    })
 }
 
 impl Plugin {
@@ -90,7 +93,10 @@ impl Plugin {
 
 fn vendors(entry: &str, status: c_int) -> Result<()> {
     if status != SUCCESS {
-        return Err(Error::vendor(status, format!("the runtime's {entry} failed")));
+        return Err(Error::vendor(
+            status,
+            format!("the vendor's Paddle device runtime failed in {entry}"),
+        ));
     }
     Ok(())
 }

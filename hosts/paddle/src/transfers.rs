@@ -60,7 +60,11 @@ pub(crate) extern "C" fn route(code: c_int) -> c_int {
     use Routing::*;
     answer("routing transfers", || {
         let routing = [Direct, Batched, InCollective, Ignored].get(code as usize).copied();
-        ROUTING.set(routing.ok_or_else(|| Error::invalid_argument(format!("{code} is unknown")))?);
+        ROUTING.set(routing.ok_or_else(|| {
+            Error::invalid_argument(format!(
+                "a bug in cclkit: {code} is not a known way to route Paddle's sends and receives"
+            ))
+        })?);
         Ok(())
     })
 }

@@ -138,7 +138,7 @@ xccl_entries!(
     fn xccl_get_unique_id(id: Option<&RootId>) -> Result<()> {
         let id = given(id, "unique_id")?;
         if id.bytes != UniqueId::BYTES || id.data.is_null() {
-            return Err(Error::invalid_argument("the id's buffer is null, or not of 128 bytes"));
+            return Err(Error::invalid_argument("the unique id's buffer is null, or not of 128 bytes"));
         }
         // SAFETY: the caller's promise of that much room.
         unsafe { id.data.copy_from(UniqueId::new()?.to_bytes().as_ptr(), id.bytes) };
@@ -186,7 +186,7 @@ xccl_entries!(
             *depth = depth.checked_sub(1)?;
             Some((*depth == 0).then(|| std::mem::take(group)))
         });
-        let unstarted = || Error::invalid_argument("no group was started on this thread");
+        let unstarted = || Error::invalid_argument("cannot end a group of calls: no group was started on this thread");
         // SAFETY: the promise of each call's caller.
         outermost.ok_or_else(unstarted)?.map_or(Ok(()), |group| unsafe { group.launch() })
     }
@@ -244,7 +244,7 @@ xccl_entries!(
         let comm = COMMS.get(comm)?;
         let world_size = comm.member.comm().world_size();
         if ranks != world_size {
-            return Err(Error::invalid_argument(format!("the call has {ranks} blocks, but there are {world_size} ranks")));
+            return Err(Error::invalid_argument(format!("the call has {ranks} blocks of data, one for each rank, but there are {world_size} ranks")));
         }
         // SAFETY: the caller's promise, of one item per rank in each list too.
         unsafe {

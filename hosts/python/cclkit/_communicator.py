@@ -81,7 +81,10 @@ class Communicator(_native.Collectives):
         """As `all_to_all`, with the number of elements in each block."""
         send, recv = self._comm.describe(array, False), self._comm.describe(out, True)
         if send.dtype != recv.dtype:
-            raise invalid(f"the input holds {send.dtype}, and the output {recv.dtype}")
+            raise invalid(
+                f"the input holds {send.dtype}, and the output {recv.dtype}",
+                "give both arrays the same dtype",
+            )
         dtype, width = send.as_data()
         sent, received = (
             [width * count for count in self._check_counts(given, side.size)]
@@ -120,10 +123,11 @@ class Communicator(_native.Collectives):
         """A communicator over the ranks of one colour, ordered by `key` and then by rank."""
         if colour is not None and not 0 <= colour < 2**32:
             raise invalid(
-                f"colour {colour} is out of range", "pass None to join no new communicator"
+                f"the split's colour {colour} is out of range",
+                "pass None to join no new communicator",
             )
         if not -(2**63) <= key < 2**63:
-            raise invalid(f"key {key} does not fit in 64 bits")
+            raise invalid(f"the split's key {key} does not fit in 64 bits")
         part = self._comm.split(colour, key)
         return self._around(part) if part else None
 
@@ -160,7 +164,10 @@ class Communicator(_native.Collectives):
     def _run(self, step: _native.Step, arrays: list[Array]) -> None:
         on_host = all(array.on_host for array in arrays)
         if not on_host and any(array.on_host for array in arrays):
-            raise invalid("some of the call's arrays are on the host, and some on the device")
+            raise invalid(
+                "some of the call's arrays are on the host, and some on the device",
+                "put all of them in the same kind of memory",
+            )
         self._comm.run([step], arrays, on_host, None)
 
     def _check_counts(self, given: Sequence[int], size: int) -> list[int]:

@@ -51,14 +51,20 @@ impl Collectives {
     fn _comm(&self, py: Python<'_>) -> PyResult<&Py<Communicator>> {
         self.0
             .get(py)
-            .ok_or_else(|| Error::invalid_argument("the communicator has not joined"))
+            .ok_or_else(|| {
+                Error::invalid_argument("the communicator has not joined the other ranks yet")
+            })
             .or_raise()
     }
 
     fn _hold(&self, py: Python<'_>, comm: Py<Communicator>) -> PyResult<()> {
         self.0
             .set(py, comm)
-            .map_err(|_| Error::invalid_argument("the communicator has joined already"))
+            .map_err(|_| {
+                Error::invalid_argument(
+                    "the communicator has joined already, and cannot join twice",
+                )
+            })
             .or_raise()
     }
 

@@ -85,7 +85,14 @@ pub(crate) fn in_background<T: Send + 'static>(
         match py.detach(|| outcome.lock().recv_timeout(PERIOD)) {
             Ok(result) => return result.or_raise(),
             Err(RecvTimeoutError::Timeout) => py.check_signals()?,
-            Err(_) => return Err(Error::new(ErrorKind::Internal, "a call panicked")).or_raise(),
+            Err(_) => {
+                return Err(Error::new(
+                    ErrorKind::Internal,
+                    "a blocking call crashed (a Rust panic)",
+                )
+                .with_help("this is a bug in cclkit; please report it"))
+                .or_raise();
+            }
         }
     }
 }

@@ -211,7 +211,7 @@ pub trait Adaptor: Sized + Send + Sync + 'static {
     /// Selects the calling thread's device, as `cudaSetDevice` does. The suite uses it to check
     /// that no other function changes the selection.
     fn select_device(index: usize) -> Result<()> {
-        Err(Error::unsupported("the adaptor has no current device"))
+        Err(Error::unsupported("the adaptor does not implement `select_device`"))
     }
 
     /// Gives the device's model, for reports.

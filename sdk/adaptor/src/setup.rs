@@ -82,7 +82,10 @@ impl Cancel {
     #[inline]
     pub fn check(&self) -> Result<()> {
         if self.is_raised() {
-            return Err(Error::new(ErrorKind::Cancelled, "the communicator was cancelled"));
+            return Err(Error::new(
+                ErrorKind::Cancelled,
+                "the communicator was cancelled, because it failed or was aborted",
+            ));
         }
         Ok(())
     }

@@ -52,7 +52,13 @@ pub(crate) fn run<T: Send + 'static>(
                     return Err(error);
                 }
             }
-            Err(_) => return Err(Error::new(ErrorKind::Internal, "a call panicked")),
+            Err(_) => {
+                return Err(Error::new(
+                    ErrorKind::Internal,
+                    "a blocking call crashed (a Rust panic)",
+                )
+                .with_help("this is a bug in cclkit; please report it"));
+            }
         }
     }
 }

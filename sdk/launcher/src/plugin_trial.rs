@@ -59,7 +59,9 @@ fn attempt(load: &dyn Fn(), limit: Duration) -> io::Result<Result<()>> {
         }
         break (ending, "the fault is");
     };
-    let error = Error::unavailable(format!("a constructor or cclkit_plugin_entry {ending}"));
+    let error = Error::unavailable(format!(
+        "a constructor or cclkit_plugin_entry {ending} while the plugin was being loaded"
+    ));
     Ok(Err(error.with_help(format!(
         "{help} in the adaptor or its library; to find it, use a \
          debugger that follows child processes"

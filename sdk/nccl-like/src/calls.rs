@@ -206,5 +206,5 @@ fn number<T: PartialEq + Display>(table: &[(T, i32)], wanted: T) -> Result<c_int
     let entry = table.iter().find(|(item, _)| *item == wanted);
     entry
         .map(|&(_, number)| number)
-        .ok_or_else(|| Error::unsupported(format!("the library has no {wanted}")))
+        .ok_or_else(|| Error::unsupported(format!("the vendor's library has no {wanted}")))
 }

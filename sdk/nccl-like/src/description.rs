@@ -32,12 +32,15 @@ impl Description {
     pub(crate) fn of<V: Vendor>(prototypes: &[Prototype]) -> Result<Self> {
         let names = Vec::from_iter(prototypes.iter().map(|prototype| prototype.name));
         if let Some((name, _)) = V::RENAMED.iter().find(|(name, _)| !names.contains(name)) {
-            return Err(Error::invalid_argument(format!("`RENAMED` lists the unknown {name:?}"))
-                .with_help(format!("use one of: {}", names.join(", "))));
+            return Err(Error::invalid_argument(format!(
+                "the adaptor's `RENAMED` lists the unknown {name:?}"
+            ))
+            .with_help(format!("use one of: {}", names.join(", "))));
         }
         let id_bytes = size_of::<V::Id>();
         if id_bytes > MOST_ID_BYTES && !V::ID_BY_POINTER {
-            let message = format!("an id of over {MOST_ID_BYTES} bytes cannot be passed by value");
+            let message =
+                format!("a unique id of over {MOST_ID_BYTES} bytes cannot be passed by value");
             return Err(Error::unsupported(message));
         }
         let bind = |prototype: &Prototype| {

@@ -134,7 +134,7 @@ pub unsafe trait Vendor: Sized + Send + Sync + 'static {
 
     /// Selects the calling thread's device, for the suite.
     fn select_device(library: &SharedLibrary, index: usize) -> Result<()> {
-        Err(Error::unsupported("the adaptor has no current device"))
+        Err(Error::unsupported("the adaptor does not implement `select_device`"))
     }
 
     /// The device's model, for reports.
@@ -173,7 +173,7 @@ pub unsafe trait Vendor: Sized + Send + Sync + 'static {
     /// for [`CONNECTS_ON_FIRST_USE`](Self::CONNECTS_ON_FIRST_USE).
     fn without_running(&self, calls: &dyn Fn(*mut c_void) -> Result<()>) -> Result<()> {
         Err(Error::unsupported(
-            "`CONNECTS_ON_FIRST_USE` is true, but `without_running` is not implemented",
+            "a bug in the adaptor: `CONNECTS_ON_FIRST_USE` is true, but `without_running` is not implemented",
         ))
     }
 
@@ -245,9 +245,13 @@ pub unsafe trait Vendor: Sized + Send + Sync + 'static {
 }
 
 fn no_events() -> Error {
-    Error::unsupported("`EVENTS` is true, but a method on events is not implemented")
+    Error::unsupported(
+        "a bug in the adaptor: `EVENTS` is true, but a method on events is not implemented",
+    )
 }
 
 fn no_capture() -> Error {
-    Error::unsupported("`CAPTURE` is true, but a method on graphs is not implemented")
+    Error::unsupported(
+        "a bug in the adaptor: `CAPTURE` is true, but a method on graphs is not implemented",
+    )
 }

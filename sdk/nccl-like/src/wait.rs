@@ -50,7 +50,12 @@ pub(crate) fn on_thread<T: Send + 'static>(
             }
             Err(RecvTimeoutError::Timeout) => keep_waiting()?,
             Err(RecvTimeoutError::Disconnected) => {
-                return Err(Error::new(ErrorKind::Internal, format!("thread {name} panicked")));
+                return Err(Error::new(
+                    ErrorKind::Internal,
+                    format!(
+                        "thread {name} crashed (a Rust panic): this is a bug in the adaptor or in cclkit"
+                    ),
+                ));
             }
         }
     }

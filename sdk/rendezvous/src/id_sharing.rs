@@ -79,7 +79,7 @@ impl Launch {
                     Some(timeout),
                 )
                 .map_err(|cause| {
-                    Error::system("sending the id to the job's ranks", cause)
+                    Error::system("sending the unique id to the job's ranks", cause)
                         .with_help("only one process of a job may be rank 0")
                 })?;
                 Ok(id)
@@ -93,7 +93,7 @@ fn fetch_id(topic: &str, timeout: Duration) -> Result<UniqueId> {
     let started = Instant::now();
     let time_out = |cause| {
         Error::new(ErrorKind::Timeout, format!("timed out after {timeout:?}: rank 0 {cause}"))
-            .with_help("check that it started, on this machine and as this user")
+            .with_help("check that it started, on this machine and as this user; CCLKIT_TIMEOUT sets the default limit")
     };
     while started.elapsed() < timeout {
         // First, since a rank may get the id and finish before this one asks.
@@ -107,7 +107,7 @@ fn fetch_id(topic: &str, timeout: Duration) -> Result<UniqueId> {
             }
             (Err(cause), _) => {
                 return Err(first_exit()
-                    .unwrap_or_else(|| Error::system("getting the id from rank 0", cause)));
+                    .unwrap_or_else(|| Error::system("getting the unique id from rank 0", cause)));
             }
         }
         BACKOFF.pause(started.elapsed());

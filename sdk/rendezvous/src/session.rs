@@ -112,6 +112,9 @@ impl Session {
                     "{} made another call at this point",
                     crate::health::name_ranks(&ranks)
                 ))
+                .with_help(
+                    "every rank must create, split and shrink communicators in the same order",
+                )
             };
             Ok((postcard::from_bytes(bytes).map_err(unreadable)?, ranks))
         };

@@ -180,7 +180,9 @@ impl Wait<'_> {
 
     fn time_out(&self, cause: &str) -> Error {
         Error::new(ErrorKind::Timeout, format!("timed out after {:?}: {cause}", self.timeout))
-            .with_help("check that those ranks started")
+            .with_help(
+                "check that those ranks started, or raise the timeout (by default CCLKIT_TIMEOUT)",
+            )
     }
 
     /// What the others are told of `error`. One that names its cause needs no origin.

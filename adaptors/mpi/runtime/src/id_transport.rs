@@ -38,6 +38,9 @@ fn share(timeout: Duration) -> Result<UniqueId> {
         (Some(own), _) => own,
         (None, Ok(Some(Ok(id)))) => UniqueId::from_bytes(&id),
         (None, Ok(Some(Err(failure)))) => Err(failure.to_error()),
-        (None, _) => Err(failed(Error::invalid_argument("rank 0 sent something else"))),
+        (None, _) => Err(failed(
+            Error::invalid_argument("rank 0 broadcast something other than cclkit's unique id")
+                .with_help("every rank must make the same MPI and cclkit calls in the same order"),
+        )),
     }
 }

@@ -33,7 +33,10 @@ impl Library {
         let symbol = |name: &str| {
             // SAFETY: any symbol has an address.
             unsafe { file.get::<*mut c_void>(name) }.ok_or_else(|| {
-                Error::unavailable(format!("{} has no `{name}`", file.path().display()))
+                Error::unavailable(format!(
+                    "the MPI library {} has no `{name}`",
+                    file.path().display()
+                ))
             })
         };
         // A program that links the library has its own copy of a variable, and the library uses that.
@@ -82,7 +85,7 @@ impl Library {
 
     pub(crate) fn not_the_launchers(&self, sign: &str) -> Error {
         Error::unavailable(format!(
-            "{} does not belong to the launcher: {sign}",
+            "the MPI library {} and the launcher (mpirun or srun) come from different MPI installations: {sign}",
             self.path.display()
         ))
         .with_help(format!(

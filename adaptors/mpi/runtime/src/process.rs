@@ -148,7 +148,7 @@ impl Mpi {
 }
 
 fn finalised() -> Error {
-    Error::invalid_argument("MPI has been finalised")
+    Error::invalid_argument("cclkit cannot use MPI, because MPI has been finalised")
         .with_help("call MPI_Finalize after the last use of cclkit")
 }
 
@@ -168,7 +168,9 @@ fn initialise(library: &'static Library, limit: Duration) -> Result<()> {
         }
     };
     let thread = cclkit_adaptor::thread_builder("cclkit-mpi");
-    thread.spawn(own).map_err(|cause| Error::system("starting a thread", cause))?;
+    thread
+        .spawn(own)
+        .map_err(|cause| Error::system("starting a thread for MPI_Init_thread", cause))?;
     let code = outcomes.recv_timeout(limit).map_err(|_| {
         Error::new(ErrorKind::Timeout, format!("MPI_Init_thread has not returned after {limit:?}"))
             .with_help("it waits for every process of the job: check that all of them get this far")

@@ -67,5 +67,8 @@ pub(crate) fn start(
         }
     };
     let thread = cclkit_adaptor::thread_builder("cclkit-mpi-poll");
-    thread.spawn(poll).map(drop).map_err(|cause| Error::system("starting a thread", cause))
+    thread
+        .spawn(poll)
+        .map(drop)
+        .map_err(|cause| Error::system("starting a thread for MPI's progress", cause))
 }

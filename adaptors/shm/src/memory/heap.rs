@@ -86,7 +86,7 @@ impl Heap {
             && !output.is_null()
             && self.offset_of(output, bytes).is_none()
         {
-            let text = "the output shares a page with that of a call which has just failed";
+            let text = "the output buffer shares a memory page with the output of a call which has just failed";
             return Err(Error::new(ErrorKind::Cancelled, text));
         }
         Ok(())

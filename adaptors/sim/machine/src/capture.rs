@@ -105,7 +105,9 @@ impl Stream {
     /// Starts to capture it.
     pub fn begin_capture(&self, mode: CaptureMode) -> Result<()> {
         if self.is_capturing() {
-            return Err(Error::invalid_argument("the stream is being captured already"));
+            return Err(Error::invalid_argument(
+                "cannot begin a graph capture: the stream is being captured already",
+            ));
         }
         let (origin, thread) = (self.handle(), thread::current().id());
         let state = State { after: [(origin, BTreeSet::new())].into(), ..State::default() }.into();
@@ -146,7 +148,8 @@ impl Stream {
     /// What the graph of its capture will keep until it is dropped and its launches have finished.
     pub fn retained(&self) -> Result<Retained> {
         let retained = self.capture().map(|capture| Arc::clone(&capture.retained));
-        retained.ok_or_else(|| Error::invalid_argument("the stream is not being captured"))
+        retained
+            .ok_or_else(|| Error::invalid_argument("the stream is not being captured into a graph"))
     }
 
     pub(crate) fn record_in_capture(&self) -> Option<CapturedEvent> {

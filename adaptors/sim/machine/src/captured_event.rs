@@ -12,7 +12,8 @@ pub(crate) struct Validity(OnceLock<Error>);
 impl Validity {
     /// Invalidates the capture, and returns the error for the call that did so.
     pub(crate) fn violate(&self, what: &str) -> Error {
-        let error = Error::invalid_argument(format!("{what} is not permitted during a capture"));
+        let error =
+            Error::invalid_argument(format!("{what} is not permitted during a capture of a graph"));
         self.0.get_or_init(|| error.clone());
         error
     }

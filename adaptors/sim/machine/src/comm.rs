@@ -82,7 +82,11 @@ impl Comm {
         let started = Instant::now();
         let keep_waiting = || {
             if timeout.is_some_and(|timeout| started.elapsed() > timeout) {
-                return Err(Error::new(ErrorKind::Timeout, "not every rank joined in time"));
+                return Err(Error::new(
+                    ErrorKind::Timeout,
+                    "not every rank joined the communicator in time",
+                )
+                .with_help("check that every rank started, or raise the timeout"));
             }
             cancel.map_or(Ok(()), |cancel| cancel.check())
         };

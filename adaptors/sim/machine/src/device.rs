@@ -74,7 +74,9 @@ impl Device {
         dtype: DType,
     ) -> Result<Span> {
         if count > 0 && !start.addr().is_multiple_of(dtype.size()) {
-            return Err(Error::invalid_argument(format!("{start:p} is not aligned for {dtype}")));
+            return Err(Error::invalid_argument(format!(
+                "the buffer at {start:p} is not aligned for {dtype}"
+            )));
         }
         self.span(start, count.saturating_mul(dtype.size()))
     }
@@ -153,7 +155,9 @@ fn kernel(dst: Span, src: Span, body: impl FnOnce(&Span, &Span) + Send + 'static
 
 pub(crate) fn check_apart(output: &Span, input: &Span) -> Result<()> {
     if output.overlaps(input) {
-        return Err(Error::invalid_argument("the output overlaps the input"));
+        return Err(Error::invalid_argument(
+            "the output overlaps the input buffer of the same call",
+        ));
     }
     Ok(())
 }

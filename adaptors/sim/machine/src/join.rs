@@ -37,7 +37,8 @@ impl Id {
     /// A new one. It holds no resources, so it need not be used.
     pub fn random() -> Result<Self> {
         let mut bytes = [0; Self::BYTES];
-        getrandom::fill(&mut bytes).map_err(|cause| Error::system("making an id", cause))?;
+        getrandom::fill(&mut bytes)
+            .map_err(|cause| Error::system("making a unique id for the communicator", cause))?;
         Ok(Self(bytes))
     }
 }
@@ -110,7 +111,7 @@ fn receive(socket: &UnixStream, keep_waiting: &dyn Fn() -> Result<()>) -> Result
         RecvAncillaryMessage::ScmRights(mut files) => files.next(),
         _ => None,
     });
-    file.ok_or_else(|| failed(io::Error::other("the first rank gave up")))
+    file.ok_or_else(|| failed(io::Error::other("the first rank gave up waiting for the others")))
 }
 
 fn await_input(socket: &impl AsFd, keep_waiting: &dyn Fn() -> Result<()>) -> Result<()> {

@@ -91,7 +91,8 @@ impl Links {
         let links =
             Self { rank, ranks, memory: Mapping::shared(file.as_fd(), bytes).map_err(failed)? };
         if links.doorbell(rank).taken.swap(1, SeqCst) != 0 {
-            return Err(Error::invalid_argument(format!("two members joined as rank {rank}")));
+            return Err(Error::invalid_argument(format!("two members joined as rank {rank}"))
+                .with_help("give each member of a communicator a different rank"));
         }
         Ok(links)
     }

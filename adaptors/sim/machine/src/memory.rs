@@ -121,7 +121,7 @@ impl Span {
     /// It stays valid for as long as work uses the span.
     pub unsafe fn host(pointer: *const c_void, bytes: usize) -> Result<Self> {
         if pointer.is_null() {
-            return Err(Error::invalid_argument("the host pointer is null"));
+            return Err(Error::invalid_argument("the pointer to host memory is null"));
         }
         if let Some(Location { device, .. }) = locate(pointer) {
             return Err(Error::invalid_argument(format!(
@@ -137,7 +137,7 @@ impl Span {
         }
         let allocation = nearest(pointer.addr()).ok_or_else(|| {
             Error::invalid_argument(format!(
-                "{pointer:p} is not device memory: it is the host's, or it has been freed"
+                "{pointer:p} is not device memory: it is host (CPU) memory, or it has been freed"
             ))
         })?;
         allocation.check_owner(device, pointer)?;

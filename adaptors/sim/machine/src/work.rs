@@ -98,5 +98,8 @@ pub(crate) fn run(job: Job) -> Result<()> {
 }
 
 fn panicked() -> Error {
-    Error::new(ErrorKind::Internal, "work on a stream panicked")
+    Error::new(
+        ErrorKind::Internal,
+        "a task on a simulated stream crashed (a Rust panic): this is a bug in the sim adaptor, or in a callback that it ran",
+    )
 }

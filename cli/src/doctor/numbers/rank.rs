@@ -59,7 +59,7 @@ pub(crate) fn serve_if_asked() {
 
 fn serve(link: &Link) -> Result<()> {
     static NEVER_RAISED: AtomicU32 = AtomicU32::new(0);
-    let lost = |cause| Error::system("talking to the parent", cause);
+    let lost = |cause| Error::system("talking to the parent process, `cclkit doctor`", cause);
     let (profile, rank, index): Start = link.receive().map_err(lost)?;
     let device = Profile::read(&profile)?.open(index)?;
     let share = |id: &mut [u8]| {

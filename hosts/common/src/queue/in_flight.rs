@@ -91,7 +91,10 @@ impl Tracker {
 impl Drop for Tracker {
     fn drop(&mut self) {
         if !self.0.is_done() {
-            self.set(State::Done(Err(Error::new(ErrorKind::Internal, "the call was dropped"))));
+            self.set(State::Done(Err(Error::new(
+                ErrorKind::Internal,
+                "a bug in cclkit: a queued call was dropped before it finished",
+            ))));
         }
     }
 }

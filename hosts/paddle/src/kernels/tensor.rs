@@ -27,8 +27,11 @@ impl Tensor {
             ((api.PD_TensorGetPDDataType)(object, NO_STATUS), shape.collect())
         };
         let element = ELEMENTS.iter().find(|element| element.code == code);
-        let element =
-            element.ok_or_else(|| Error::unsupported(format!("it has no dtype {code}")))?;
+        let element = element.ok_or_else(|| {
+            Error::unsupported(format!(
+                "cclkit's kernels do not support the Paddle dtype with number {code}"
+            ))
+        })?;
         Ok(Self { object, element, shape })
     }
 
@@ -71,9 +74,8 @@ impl Tensor {
     /// The elements of a contiguous tensor, repeated to the shape of `out`.
     pub(super) fn read_like(&self, out: &Self, device: &Device) -> Result<Vec<u8>> {
         if self.element.code != out.element.code {
-            return Err(
-                Error::unsupported("its tensors differ in dtype").with_help("cast them first")
-            );
+            return Err(Error::unsupported("the kernel's tensors differ in dtype")
+                .with_help("cast them first"));
         }
         if out.len() == 0 {
             return Ok(Vec::new());

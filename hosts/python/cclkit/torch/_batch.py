@@ -51,7 +51,10 @@ class Batch(dist.Work):
 
     def _started(self) -> list[Any]:
         if self._works is None:
-            raise invalid("a call inside a batch cannot be waited for until the batch has ended")
+            raise invalid(
+                "a call inside a batch cannot be waited for until the batch has ended",
+                "call wait() after the end of the batch or coalescing block",
+            )
         return self._works
 
     def wait(self, timeout: timedelta | None = None) -> bool:

@@ -57,7 +57,8 @@ class Call:
         if self.on_host and self.engine.comm.is_strict:
             raise unsupported(
                 f"adaptor {ours.adaptor!r} reaches {self.device.type} tensors only through host "
-                "memory, which strict mode refuses"
+                "memory, which strict mode refuses",
+                "CCLKIT_STRICT=1 turns on strict mode; unset it to allow this",
             )
         if not self.on_host and self.device.index not in (None, ours.index):
             raise invalid(
@@ -129,7 +130,9 @@ class Call:
         if hasattr(tensor, "trigger_wait"):
             tensor = tensor.trigger_wait()
         if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
-            raise unsupported("this call takes only dense tensors", "use to_dense() first")
+            raise unsupported(
+                "this collective or transfer takes only dense tensors", "use to_dense() first"
+            )
         if hasattr(tensor, "__tensor_flatten__"):
             raise unsupported(
                 f"a {type(tensor).__name__} has no memory of its own", "pass the tensor inside it"
@@ -137,7 +140,10 @@ class Call:
         if tensor.device.type != self.device.type or (
             self.device.index is not None and tensor.device != self.device
         ):
-            raise invalid(f"one call has tensors on both {self.device} and {tensor.device}")
+            raise invalid(
+                f"one call has tensors on both {self.device} and {tensor.device}",
+                "move them to one device",
+            )
         return tensor
 
     def _is_usable(self, tensor: torch.Tensor) -> bool:
@@ -167,7 +173,10 @@ class Call:
 def check_dtypes(*tensors: torch.Tensor) -> None:
     for tensor in tensors[1:]:
         if tensor.dtype != tensors[0].dtype:
-            raise invalid(f"one call has tensors of both {tensors[0].dtype} and {tensor.dtype}")
+            raise invalid(
+                f"one call has tensors of both {tensors[0].dtype} and {tensor.dtype}",
+                "cast them to one dtype, or make one call for each dtype",
+            )
 
 
 def _pieces(

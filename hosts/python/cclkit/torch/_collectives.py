@@ -139,7 +139,10 @@ def all_to_all_single(
     if input_rows or output_rows:
         _exchange(call, source, sent, target, received)
     elif sent != received:
-        raise invalid(f"the input has {tensor.numel()} elements, and the output {output.numel()}")
+        raise invalid(
+            f"the input has {tensor.numel()} elements, and the output {output.numel()}",
+            "give both tensors the same number of elements",
+        )
     else:
         _copy_collective(call, "all_to_all", source, target, sent[0])
 
@@ -189,7 +192,10 @@ def only(items: Sequence[Any]) -> Any:
 
 def _pairs(outputs: Sequence[Any], inputs: Sequence[Any]) -> list[tuple[Any, Any]]:
     if len(outputs) != len(inputs):
-        raise invalid(f"there are {len(outputs)} outputs for {len(inputs)} inputs")
+        raise invalid(
+            f"there are {len(outputs)} outputs for {len(inputs)} inputs",
+            "pass one output tensor for each input tensor",
+        )
     return list(zip(outputs, inputs, strict=True))
 
 
@@ -205,7 +211,10 @@ def _are_even(blocks: Tensors) -> bool:
 
 def _check_length(call: Call, role: str, blocks: Tensors) -> None:
     if len(blocks) != call.engine.size:
-        raise invalid(f"the {role} list has {len(blocks)} tensors for {call.engine.size} ranks")
+        raise invalid(
+            f"the {role} list has {len(blocks)} tensors for {call.engine.size} ranks",
+            "pass one tensor for each rank",
+        )
 
 
 def _check_list(call: Call, role: str, blocks: Tensors, own: Tensor) -> None:

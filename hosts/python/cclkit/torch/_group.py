@@ -227,7 +227,10 @@ class Group:
     def start_coalescing(self) -> None:
         if self._thread.batch is not None:
             self._drop_batch()
-            raise invalid("a batch began inside another, or after one that an exception left open")
+            raise invalid(
+                "a batch began inside another, or after one that an exception left open",
+                "end each batch or coalescing block before the next begins",
+            )
         self._thread.batch = Batch()
 
     def end_coalescing(self) -> Any:

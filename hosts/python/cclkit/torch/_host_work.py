@@ -52,7 +52,10 @@ class HostWork(dist.Work):
 
     def source_rank(self) -> int:
         if (source := self._outcome.result()) is None:
-            raise invalid("only a single receive has a source rank")
+            raise invalid(
+                "only a single receive has a source rank",
+                "ask the Work that irecv returned, not that of a batch or a collective",
+            )
         return source
 
     _source_rank = source_rank

@@ -130,7 +130,8 @@ class Mailbox:
         if tag != 0 and self._engine.comm.is_strict:
             raise unsupported(
                 f"a message with tag {tag} passes through host memory, which strict mode refuses",
-                "pass no tag, or use a separate group for each kind of message",
+                "pass no tag, or use a separate group for each kind of message; "
+                "or unset CCLKIT_STRICT, which turns on strict mode",
             )
         if batch and tag == 0:
             return batch.call_on(self._engine, tensor.device)
@@ -164,7 +165,10 @@ class Mailbox:
         source = yield from self._match(peer, tag)
         key = _key(source, self._engine.rank, tag, self._received[source, tag] - 1)
         if (sent := int(self._store.get(key))) != tensor.nbytes:
-            raise invalid(f"rank {source} sent {sent} bytes, and the tensor has {tensor.nbytes}")
+            raise invalid(
+                f"rank {source} sent {sent} bytes, and the tensor has {tensor.nbytes}",
+                "a send and its receive must have the same size",
+            )
         dense, chunks = (
             torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu"),
             _chunks(key, sent),
@@ -215,7 +219,7 @@ class Mailbox:
                 who = "every other rank" if peer is None else f"rank {peer}"
                 raise Error(f"{who} left the group without sending the message", "remote")
             yield
-        raise Error("the group was destroyed first", "cancelled")
+        raise Error("the process group was destroyed before the message arrived", "cancelled")
 
     def _has_message(self, source: int, tag: int) -> bool:
         if (source, tag) in self._absent:
@@ -266,7 +270,11 @@ class Mailbox:
             next(pending.steps)
             comm.check()
             if time.monotonic() - pending.started > comm.timeout:
-                raise Error(f"timed out after {comm.timeout:g}s", "timeout")
+                raise Error(
+                    f"timed out after {comm.timeout:g}s waiting for the peer of a send or receive; "
+                    "the process group's `timeout` sets this limit",
+                    "timeout",
+                )
         except StopIteration as end:
             pending.outcome.set_result(end.value)
         except Exception as cause:

@@ -34,7 +34,7 @@ class Pools:
     def deregister(self, pool: Any) -> None:
         with self._lock:
             if pool.id not in self._pools:
-                raise invalid("the pool is not registered with this group")
+                raise invalid("the memory pool is not registered with this group")
             for registration in self._pools[pool.id][1].values():
                 registration.close()
             del self._pools[pool.id]

@@ -87,7 +87,9 @@ def _own_backend(group: Any) -> Group:
     for backend in _backends(group):
         if isinstance(backend, Group) and backend._engines:
             return backend
-    raise unsupported("the default group is not cclkit's", 'pass "cclkit" to init_process_group')
+    raise unsupported(
+        "the default process group is not cclkit's", 'pass "cclkit" to init_process_group'
+    )
 
 
 def _first_comm(group: Group) -> _native.Communicator:

@@ -88,7 +88,10 @@ class Work(dist.Work):
         messages = self._call.messages if self._call else []
         sources = [peer for (is_send, *_, peer), _ in messages if not is_send]
         if len(sources) != 1:
-            raise invalid("only a single receive has a source rank")
+            raise invalid(
+                "only a single receive has a source rank",
+                "ask the Work that irecv returned, not that of a batch or a collective",
+            )
         return sources[0]
 
     _source_rank = source_rank

@@ -171,7 +171,7 @@ pub(super) fn from_capsule(
     unsafe {
         let tensor = if let Some(managed) = contents::<Versioned>(&capsule, c"dltensor_versioned") {
             if let major @ (0 | 2..) = *managed.cast::<u32>() {
-                let text = format!("the array uses DLPack {major}; cclkit supports only 1");
+                let text = format!("the array uses DLPack {major}; cclkit supports only version 1");
                 return Err(Error::unsupported(text)).or_raise();
             }
             let is_writable = (*managed).flags & (READ_ONLY | IS_COPY) == 0;

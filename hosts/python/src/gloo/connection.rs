@@ -83,7 +83,10 @@ impl Connection {
         while let Ok(Some((own, reply))) = asks.recv() {
             let _ = reply.send(init.bootstrap.all_gather(&own)?);
         }
-        thread.join().unwrap_or_else(|_| Err(Error::new(ErrorKind::Internal, "a call panicked")))
+        thread.join().unwrap_or_else(|_| {
+            Err(Error::new(ErrorKind::Internal, "a call to Gloo crashed (a Rust panic)")
+                .with_help("this is a bug in cclkit; please report it"))
+        })
     }
 
     fn call(&self, call: impl FnOnce(&Bound<'_, PyAny>) -> PyResult<()>) -> Result<()> {

@@ -42,7 +42,8 @@ impl Adaptor for Gloo {
         let version = in_python(|py| {
             let ask = || py.import("importlib.metadata")?.call_method1("version", ("torch",));
             ask().map(|version| format!("PyTorch {version}")).map_err(|_| {
-                Error::unavailable("PyTorch is not installed").with_help("pip install torch")
+                Error::unavailable("the gloo adaptor needs PyTorch, but PyTorch is not installed")
+                    .with_help("pip install torch")
             })
         })?;
         let mut library = Library::default();
@@ -74,7 +75,12 @@ impl Adaptor for Gloo {
     fn alloc(&self, bytes: usize) -> Result<*mut c_void> {
         // SAFETY: it takes any size.
         let memory = unsafe { libc::malloc(bytes) };
-        let lacking = || Error::new(ErrorKind::OutOfMemory, format!("no memory for {bytes} bytes"));
+        let lacking = || {
+            Error::new(
+                ErrorKind::OutOfMemory,
+                format!("cannot allocate {bytes} bytes of host memory"),
+            )
+        };
         if memory.is_null() { Err(lacking()) } else { Ok(memory) }
     }
 

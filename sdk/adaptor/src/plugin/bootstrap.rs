@@ -55,7 +55,7 @@ impl Bootstrap for HostBootstrap {
 fn check(status: Option<cclkit_status>) -> Result<()> {
     match status {
         Some(CCLKIT_OK) => Ok(()),
-        Some(status) => Err(Error::new(ErrorKind::from_code(status)?, "the bootstrap failed")),
-        None => Err(Error::unsupported("the host's bootstrap lacks this call")),
+        Some(status) => Err(Error::new(ErrorKind::from_code(status)?, "the bootstrap failed: the ranks could not exchange their setup data")),
+        None => Err(Error::unsupported("the cclkit that loaded this plugin lacks a bootstrap function (an exchange of setup data) that the adaptor calls").with_help("upgrade cclkit to the version that the plugin was built with")),
     }
 }

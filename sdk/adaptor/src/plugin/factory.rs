@@ -54,7 +54,7 @@ pub trait Factory: Send + Sync {
     }
 
     fn select_device(&self, _index: usize) -> Result<()> {
-        Err(Error::unsupported("the adaptor has no current device"))
+        Err(Error::unsupported("the adaptor does not implement `select_device`"))
     }
 
     /// What finds it again in another process, unless it came from a file.

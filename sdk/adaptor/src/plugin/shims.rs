@@ -353,5 +353,5 @@ fn panicked(panic: Box<dyn Any + Send>) -> Error {
     Error::new(
         ErrorKind::Internal,
         format!("the adaptor panicked: {}", text.unwrap_or("no message")),
-    )
+    ).with_help("this is a bug in the adaptor's code, like a failed assertion; report it to the adaptor's authors")
 }

@@ -60,7 +60,9 @@ fn overlap(one: &Range<usize>, other: &Range<usize>) -> bool {
 
 #[cold]
 fn no_collective() -> Error {
-    Error::invalid_argument("this call has a separate method, and does not take a Collective")
+    Error::invalid_argument(
+        "this call has a separate method on the Communicator, and does not take a Collective",
+    )
 }
 
 #[inline(always)]

@@ -72,8 +72,13 @@ impl Communicator {
             ranks
                 .into_iter()
                 .map(|rank| {
-                    rank.join()
-                        .unwrap_or_else(|_| Err(Error::new(ErrorKind::Internal, "init panicked")))
+                    rank.join().unwrap_or_else(|_| {
+                        Err(Error::new(
+                            ErrorKind::Internal,
+                            "creating the communicator crashed (a Rust panic)",
+                        )
+                        .with_help("this is a bug in cclkit; please report it"))
+                    })
                 })
                 .collect()
         })

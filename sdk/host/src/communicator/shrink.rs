@@ -33,7 +33,10 @@ impl Communicator {
     /// ```
     pub fn shrink(&self, config: &Config) -> Result<Self> {
         self.device().adaptor().check_options(&config.options)?;
-        self.fail(Error::new(ErrorKind::Cancelled, "the communicator is being shrunk"));
+        self.fail(
+            Error::new(ErrorKind::Cancelled, "the communicator is being shrunk")
+                .with_help("use the communicator that shrink returns"),
+        );
         self.wait_for_failed_work();
         let init = |session, lost| self.successor(session, lost, config);
         let shrunk = self.parts().session.shrink(&config.of_session(), init);

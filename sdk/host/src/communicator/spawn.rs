@@ -102,7 +102,7 @@ impl Communicator {
             worker::begin_job(&comm.0.health, ticket);
             let result =
                 catch_unwind(AssertUnwindSafe(|| job(&comm, stream))).unwrap_or_else(|_| {
-                    Err(comm.fail(Error::new(ErrorKind::Internal, "a spawned job panicked")))
+                    Err(comm.fail(Error::new(ErrorKind::Internal, "a spawned job panicked").with_help("this is a bug in the closure that was passed to `spawn`; standard error has the panic's text")))
                 });
             let synced = stream.sync();
             for lane in comm.transfer_lanes(&to_release).chain([comm.lane(transfer)]) {

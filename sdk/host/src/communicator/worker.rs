@@ -66,8 +66,12 @@ impl Worker {
         let ticket = NEXT_TICKET.fetch_add(1, Ordering::Relaxed);
         self.expect(tickets, ticket);
         held.for_each(|worker| worker.expect(&mut worker.queue.lock().tickets, ticket));
-        jobs.send((ticket, job))
-            .map_err(|_| Error::new(ErrorKind::Internal, "the communicator's worker has stopped"))
+        jobs.send((ticket, job)).map_err(|_| {
+            Error::new(
+                ErrorKind::Internal,
+                "a bug in cclkit: the thread that runs the communicator's queued calls has stopped",
+            )
+        })
     }
 
     fn expect(&self, tickets: &mut BTreeSet<Ticket>, ticket: Ticket) {
@@ -127,5 +131,10 @@ fn start(stream: Stream) -> Result<Thread> {
         }
     };
     let thread = crate::thread_builder("cclkit-worker").spawn(work);
-    Ok((jobs, thread.map_err(|cause| Error::system("starting a worker", cause))?))
+    Ok((
+        jobs,
+        thread.map_err(|cause| {
+            Error::system("starting a worker thread for the communicator", cause)
+        })?,
+    ))
 }

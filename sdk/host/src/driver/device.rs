@@ -33,8 +33,9 @@ pub(crate) struct EventHandle(Owned);
 
 impl DeviceHandle {
     pub(crate) fn open(table: &Table, request: &Open) -> Result<Arc<Self>> {
-        let index = u32::try_from(request.index)
-            .map_err(|_| Error::invalid_argument("there is no such device"))?;
+        let index = u32::try_from(request.index).map_err(|_| {
+            Error::invalid_argument("there is no such device: the index is too large")
+        })?;
         let job_rank = request.job_rank.map_or(CCLKIT_UNKNOWN, |rank| rank as u32);
         let mut raw = Opaque::NULL;
         if let Some((factory, adaptor)) = &table.factory {
@@ -42,7 +43,7 @@ impl DeviceHandle {
             if opened.adaptor() != *adaptor {
                 return Err(Error::new(
                     ErrorKind::Internal,
-                    "the opened device belongs to another adaptor",
+                    "a bug in the adaptor's factory: the opened device belongs to another adaptor",
                 ));
             }
             raw.0 = opened.into_raw();
@@ -101,7 +102,10 @@ impl DeviceHandle {
         // SAFETY: the device is open, and `memory` outlives the call.
         unsafe { call_slot!(self.slots.0, alloc(self.raw.0, bytes, &mut memory)) }?;
         if memory.is_null() {
-            return Err(Error::new(ErrorKind::OutOfMemory, "the adaptor returned a null pointer"));
+            return Err(Error::new(
+                ErrorKind::OutOfMemory,
+                "the adaptor returned a null pointer for an allocation",
+            ));
         }
         Ok(memory)
     }

@@ -31,7 +31,9 @@ impl Quota {
             Err(_) => Err(Error::unsupported(format!(
                 "the device already has {most} {things}, which is the adaptor's limit"
             ))
-            .with_help(format!("release one first; derived calls also use {things}"))),
+            .with_help(format!(
+                "release one first; the calls that cclkit builds from other calls also use {things}"
+            ))),
         }
     }
 }

@@ -39,7 +39,10 @@ impl Table {
     /// `raw` is null, or a table as the ABI describes it.
     pub(crate) unsafe fn read(raw: *const cclkit_adaptor) -> Result<Self> {
         if raw.is_null() {
-            return Err(Error::unavailable("an adaptor's table is null"));
+            return Err(Error::unavailable("a bug in the plugin: an adaptor's table is null")
+                .with_help(
+                    "give a pointer to a cclkit_adaptor for each adaptor that the plugin lists",
+                ));
         }
         // SAFETY: the caller's promise.
         let slots = unsafe { read_sized(raw) };
@@ -87,7 +90,7 @@ impl Table {
         match declared.alignment() {
             bytes if bytes.is_power_of_two() => Ok(()),
             bytes => Err(Error::invalid_argument(format!(
-                "the declared alignment, {bytes}, is not a power of two"
+                "the adaptor's declared alignment, {bytes}, is not a power of two"
             ))),
         }
     }
@@ -145,10 +148,11 @@ impl Table {
             return factory.select_device(index);
         }
         if self.slots.0.select_device.is_none() {
-            return Err(Error::unsupported("the adaptor has no current device"));
+            return Err(Error::unsupported("the adaptor does not implement `select_device`"));
         }
-        let index =
-            u32::try_from(index).map_err(|_| Error::invalid_argument("there is no such device"))?;
+        let index = u32::try_from(index).map_err(|_| {
+            Error::invalid_argument("there is no such device: the index is too large")
+        })?;
         let mut current = cclkit_current_device { index, ..Extensible::empty() };
         // SAFETY: the struct outlives the call.
         unsafe { call_slot!(self.slots.0, select_device(&mut current)) }

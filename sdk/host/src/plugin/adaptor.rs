@@ -81,7 +81,8 @@ impl Adaptor {
     /// The device of a process with this rank on its machine. Ranks beyond the devices start over.
     pub fn device_index(&self, local_rank: usize) -> Result<usize> {
         match self.device_count()? {
-            Some(0) => Err(Error::unavailable(format!("adaptor {:?} sees no device", self.name()))),
+            Some(0) => Err(Error::unavailable(format!("adaptor {:?} sees no device", self.name()))
+                .with_help("`cclkit doctor` shows what each adaptor finds")),
             Some(count) => Ok(local_rank % count),
             None => Ok(local_rank),
         }

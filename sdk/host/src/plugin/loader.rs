@@ -124,9 +124,9 @@ unsafe fn adaptors(plugin: *const cclkit_plugin, path: Option<&Path>) -> Result<
     let (major, minor) = unsafe { ((*plugin).abi_major, (*plugin).abi_minor) };
     if major != CCLKIT_ABI_MAJOR {
         return Err(Error::unavailable(format!(
-            "the plugin has ABI version {major}.{minor}, and this host has {CCLKIT_ABI_MAJOR}.{CCLKIT_ABI_MINOR}"
+            "the plugin has ABI version {major}.{minor}, and this cclkit has {CCLKIT_ABI_MAJOR}.{CCLKIT_ABI_MINOR}"
         ))
-        .with_help("build the plugin against an SDK of the host's major version"));
+        .with_help("build the plugin against an SDK with the same major ABI version as this cclkit"));
     }
     // SAFETY: the caller's promise.
     let plugin = unsafe { read_sized(plugin) };

@@ -43,7 +43,7 @@ pub(super) fn admit(path: &Path, purpose: Purpose, load: &dyn Fn()) -> Result<()
         None => {
             let trial = inventory::iter::<PluginTrial>().next();
             let trial = trial
-                .ok_or_else(|| Error::unsupported("depend on `cclkit`, not on `cclkit-host`"))?;
+                .ok_or_else(|| Error::unsupported("this program cannot test a plugin before it loads it: depend on `cclkit`, not on `cclkit-host`"))?;
             trial.0(load, hang_timeout()?)?
         }
     };

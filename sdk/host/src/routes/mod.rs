@@ -296,5 +296,5 @@ impl Routes {
 fn refused_as_emulated(call: Call, dtype: DType, op: Op) -> Error {
     Error::unsupported(format!(
         "{call} of {dtype} with {op} would be emulated through host memory, which strict mode refuses"
-    ))
+    )).with_help("CCLKIT_STRICT=1 or the config's `strict` turns on strict mode; turn it off to allow this")
 }

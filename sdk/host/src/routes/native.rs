@@ -212,7 +212,7 @@ impl Native {
                 self.handle.collective_comm.get().map(|comm| &**comm).ok_or_else(|| {
                     Error::new(
                         ErrorKind::Internal,
-                        "a derived call sends messages, but has no communicator for them",
+                        "a bug in cclkit: a call built from send and recv has no communicator for its messages",
                     )
                 })
             }

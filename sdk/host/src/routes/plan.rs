@@ -224,7 +224,9 @@ impl Planner<'_> {
 #[cold]
 pub(super) fn no_route(call: Call, dtype: DType, op: Op) -> Error {
     if call == Call::Barrier {
-        return Error::unsupported("the adaptor has neither barrier nor all_reduce");
+        return Error::unsupported(
+            "a barrier is not possible: the adaptor has neither barrier nor all_reduce",
+        );
     }
     let with_op = if call.reduces() { format!(" with {op}") } else { String::new() };
     Error::unsupported(format!(

@@ -50,7 +50,12 @@ impl SideStreams {
                 let others =
                     others.map_err(|cause| fail(Error::system("starting a thread", cause)))?;
                 run(0)?;
-                let panicked = |_| fail(Error::new(ErrorKind::Internal, "a transfer panicked"));
+                let panicked = |_| {
+                    fail(
+                        Error::new(ErrorKind::Internal, "a send or recv crashed (a Rust panic)")
+                            .with_help("this is a bug in cclkit; please report it"),
+                    )
+                };
                 others.into_iter().try_for_each(|other| other.join().map_err(panicked)?)
             })?;
         }

@@ -271,7 +271,9 @@ impl Health {
                     .map(drop)
                     .map_err(|cause| Error::system("starting a thread", cause))
             }
-            None => Err(Error::unsupported("the adaptor has no abort")),
+            None => Err(Error::unsupported(
+                "the adaptor has no abort function, so its running calls cannot be stopped",
+            )),
         };
         if let Err(error) = started {
             self.abort_outcome.get_or_init(|| Err(error));

@@ -268,7 +268,9 @@ impl<'a> RollCall<'a> {
         };
         if let Some(dissenter) = self.dissenter {
             let both = name(&[self.terms.rank, dissenter].into());
-            let error = Error::invalid_argument(format!("{both} disagree on the ranks to exclude"));
+            let error = Error::invalid_argument(format!(
+                "cannot shrink the communicator: {both} disagree on the ranks to exclude"
+            ));
             return Some(error.with_help("pass the same list on every rank that stays"));
         }
         let Some(excluded) = &self.terms.excluded else {
