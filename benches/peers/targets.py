@@ -36,19 +36,24 @@ def all_reduce(setup: Setup) -> Iterator[Row]:
     ours = [setup.shm(memory, "--memory", memory) for memory in ("device", "host")]
     peers, bare = [*libraries.mpis, *libraries.others], libraries.bare_loops
     race = Race(Sweep("all_reduce", SIZES), [*ours, *peers, *bare.values()], setup.rules)
+    names = [it.name for it in peers]
     if setup.plot:
-        draw(race, [it.name for it in ours] + [it.name for it in peers], setup.plot)
+        draw(race, [it.name for it in ours] + names, setup.plot)
     for memory, target in ("device", 3.4), ("host", 2.3):
         what, ratios = (
             f"all_reduce, {memory} memory",
-            race.speedups(memory, [it.name for it in peers]),
+            race.speedups(memory, names),
         )
         yield mean_row(f"{what}, against the best peer", ratios, target)
         by_name = {size_name(size): ratio for size, ratio in ratios.items()}
         yield least_row("  at the worst size", by_name, 1)
         over_mpi = race.speedups(memory, [it.name for it in libraries.mpis])
         yield mean_row("  against the best MPI", over_mpi, None)
-        yield mean_row("  against the bare loop", race.speedups(memory, [bare[memory].name]), None)
+        # Where even the bare loop misses the target, it stands for what the hardware allows.
+        ceiling = statistics.geometric_mean(race.speedups(bare[memory].name, names).values())
+        what = f"  against the bare loop, which reaches {ceiling:.3g}x"
+        over_bare = race.speedups(memory, [bare[memory].name])
+        yield mean_row(what, over_bare, 0.95 if ceiling < target else None)
 
 
 def collectives(setup: Setup) -> Iterator[Row]:

@@ -58,9 +58,36 @@ pub(crate) unsafe fn deliver(to: *mut u8, from: *const u8, bytes: usize, streams
     }
     traffic::note_read(from, bytes);
     traffic::note_write(to, bytes);
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller's promise, and the CPU has AVX2 where that is used.
     unsafe {
+        #[cfg(target_arch = "x86_64")]
+        if bytes >= crate::tuning::VECTORS_FROM && !streams && is_x86_feature_detected!("avx2") {
+            return copy_by_vectors(to, from, bytes);
+        }
         if streams { stream(to, from, bytes) } else { to.copy_from_nonoverlapping(from, bytes) }
+    }
+}
+
+/// glibc's `memcpy` would use `rep movsb`, which on AMD's CPUs takes up to 60% longer for lines
+/// that another core has used.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+unsafe fn copy_by_vectors(to: *mut u8, from: *const u8, bytes: usize) {
+    use std::arch::x86_64::{_mm256_loadu_si256, _mm256_store_si256};
+    let start = to.align_offset(64).min(bytes);
+    let end = bytes - (bytes - start) % 128;
+    // SAFETY: all three parts lie within the ranges, and the middle one is aligned in `to`.
+    unsafe {
+        to.copy_from_nonoverlapping(from, start);
+        for run in 0..(end - start) / 128 {
+            for part in 0..4 {
+                let at = start + run * 128 + part * 32;
+                _mm256_store_si256(to.add(at).cast(), _mm256_loadu_si256(from.add(at).cast()));
+            }
+            // Without this, the compiler turns the loop into `memcpy`.
+            std::sync::atomic::compiler_fence(Ordering::SeqCst);
+        }
+        to.add(end).copy_from_nonoverlapping(from.add(end), bytes - end);
     }
 }
 
@@ -98,11 +125,11 @@ mod tests {
 
     #[test]
     fn a_tuner_copies_exactly_its_bytes_in_trials_and_between_them() {
-        let from: Vec<u8> = (0..2 * TRIAL_FROM).map(|index| (index % 251) as u8 + 1).collect();
+        let from: Vec<u8> = (0..5 * TRIAL_FROM).map(|index| (index % 251) as u8 + 1).collect();
         for streams in [false, true] {
             let mut tuner = CopyTuner { streams, ..CopyTuner::default() };
             for at in 0..=TRIAL_EVERY {
-                let (mut to, bytes) = (vec![0; 4 * TRIAL_FROM], TRIAL_FROM + 3 * at);
+                let (mut to, bytes) = (vec![0; 6 * TRIAL_FROM], TRIAL_FROM + 23 * at);
                 // SAFETY: both hold that range.
                 unsafe { tuner.copy(to[at..].as_mut_ptr(), from.as_ptr(), bytes) };
                 assert_eq!(to[at..][..bytes], from[..bytes]);

@@ -98,5 +98,9 @@ fn find_buffers(steps: &mut Steps<'_>, call: &Collective) -> Result<bool> {
             steps.state.outputs[peer] = heap.wrapping_add(theirs.recv);
         }
     }
-    steps.finish().map(|()| all_found)
+    steps.finish()?;
+    if !all_found {
+        steps.keep_swap_order();
+    }
+    Ok(all_found)
 }

@@ -129,6 +129,12 @@ impl<'a> Steps<'a> {
         self.swaps = mutual && self.ranks == 2;
     }
 
+    /// Skips a step after one that left the swap slots untouched, so that each rank again writes
+    /// to the slot that it read last. Another step must follow.
+    pub(crate) fn keep_swap_order(&mut self) {
+        self.state.step += u64::from(self.swaps);
+    }
+
     /// Whether every rank has lent its input, once a piece has been taken from each.
     pub(crate) fn all_lend(&self) -> bool {
         self.lending && self.all_ranks().skip(1).all(|peer| !self.state.lent[peer].is_null())

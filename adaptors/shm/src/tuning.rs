@@ -87,6 +87,10 @@ pub(crate) fn stream_message_from(ranks: usize) -> usize {
     if ranks <= 2 { STREAM_FROM } else { MIB }
 }
 
+/// From this size on, `memcpy` changes to an instruction that is slower between cores.
+#[cfg(target_arch = "x86_64")]
+pub(crate) const VECTORS_FROM: usize = 2 * KIB;
+
 /// Copies into a slot of this size or more use the kind of store that won the last trial.
 pub(crate) const TRIAL_FROM: usize = KIB;
 /// How many of them go from one trial to the next.
