@@ -83,8 +83,11 @@ impl Shrinker<'_> {
             return false;
         }
         let Some(fault) = (self.probe)(candidate) else { return false };
-        // More wrong elements tell more about the bug, so the first shape stands.
-        let known = self.fault.shape.take().map(|shape| (Some(shape), self.fault.rule));
+        // More wrong elements tell more about the bug, so the first shape stands. But one that was
+        // seen with another dtype or op may have fitted only by chance.
+        let is_same_arithmetic = (candidate.dtype, candidate.op) == (self.case.dtype, self.case.op);
+        let known = self.fault.shape.take().filter(|_| is_same_arithmetic);
+        let known = known.map(|shape| (Some(shape), self.fault.rule));
         let (shape, rule) = known.unwrap_or((fault.shape, fault.rule));
         (self.case, self.fault) = (candidate, Fault { shape, rule, ..fault });
         true
