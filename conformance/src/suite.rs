@@ -249,7 +249,10 @@ impl Suite {
                 let before = before.iter().map(|earlier| format!("--after '{earlier}'"));
                 before.chain([format!("--filter '{case}'")]).collect()
             }
-            Recipe::Repeated => vec![format!("--filter '{case}' --repeat 100")],
+            Recipe::Repeated => {
+                let tries = if matches!(case, Case::Result(_)) { 1000 } else { 300 };
+                vec![format!("--filter '{case}' --repeat {tries}")]
+            }
             Recipe::Alone | Recipe::WholeRun => vec![format!("--filter '{case}'")],
         };
         format!("{command} {} --seed {}", words.join(" "), self.setup.seed)

@@ -114,6 +114,16 @@ uint64_t add_floats(const struct call *c, uint64_t so_far, uint64_t next) {
     return from_double(c->dtype, to_double(c->dtype, so_far) + to_double(c->dtype, next));
 }
 
+uint64_t apply_factor(const struct call *c, uint64_t bits) {
+    double factor = to_double(c->dtype, get_bits(&c->factor, c->dtype, 0));
+    return from_double(c->dtype, to_double(c->dtype, bits) * factor);
+}
+
+cclkit_status stall(const struct call *c) {
+    while (!c->comm->aborted && !__atomic_load_n(c->comm->cancel, __ATOMIC_ACQUIRE)) usleep(1000);
+    return fail(c->error, CCLKIT_ERROR_CANCELLED, "the communicator was aborted");
+}
+
 void *sleep_forever(void *unused) {
     (void)unused;
     for (;;) pause();

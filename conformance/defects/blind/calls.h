@@ -39,7 +39,11 @@ typedef uint64_t fold_function(const struct call *call, uint64_t so_far, uint64_
 cclkit_status reduce_by(struct call *call, fold_function *fold, const uint32_t *order);
 /* A float sum, rounded to the call's dtype. */
 uint64_t add_floats(const struct call *call, uint64_t so_far, uint64_t next);
+/* A float times the call's premulsum factor. */
+uint64_t apply_factor(const struct call *call, uint64_t bits);
 
+/* A wait for something that never comes. It fails once the communicator has failed. */
+cclkit_status stall(const struct call *call);
 /* A thread's body, or the end of a wait, that never returns. */
 _Noreturn void *sleep_forever(void *unused);
 

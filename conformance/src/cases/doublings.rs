@@ -57,6 +57,10 @@ pub(super) fn cases(level: Level, ranks: usize) -> Vec<Operation> {
                 }
             }
         }
+        if power == LARGEST - 1 && ranks == 2 {
+            let rooted = [Call::Reduce, Call::Gather, Call::Scatter];
+            cases.extend(rooted.map(|call| in_doubling(power, call, DType::F32, Op::Sum, ranks)));
+        }
         if power == BUCKET.ilog2() && (ranks == 2 || level == Level::Full) {
             cases.extend(buckets(ranks));
         }

@@ -38,6 +38,7 @@ mod doublings;
 mod id_glob;
 mod level;
 mod operation;
+mod random;
 mod results;
 mod scenario;
 mod selection;
@@ -83,8 +84,11 @@ impl Case {
         }
         for &ranks in &world_sizes {
             cases.extend(doublings::cases(level, ranks).into_iter().map(Self::Result));
+            cases.extend(Self::random(level, ranks));
         }
-        for kinds in Kind::ALL.chunk_by(|a, b| a.stage() == b.stage()) {
+        let mut kinds = Kind::ALL.to_vec();
+        kinds.sort_by_key(|kind| kind.stage());
+        for kinds in kinds.chunk_by(|a, b| a.stage() == b.stage()) {
             for &ranks in &world_sizes {
                 let scenarios = kinds.iter().flat_map(|kind| kind.scenarios(level, ranks));
                 cases.extend(scenarios.map(Self::Scenario));
@@ -95,12 +99,17 @@ impl Case {
         cases
     }
 
+    fn random(level: Level, ranks: usize) -> impl Iterator<Item = Self> {
+        CALLS.iter().flat_map(move |&call| random::cases(level, call, ranks)).map(Self::Result)
+    }
+
     /// A cheap part of the standard level's cases on so many ranks, with every call, dtype and op.
     pub(crate) fn sample(ranks: usize) -> HashSet<Self> {
         let results = CALLS.iter().flat_map(|&call| results::sample(call, ranks));
         let results = results.chain(doublings::cases(Level::Standard, ranks)).map(Self::Result);
         let kinds = [Kind::Barrier, Kind::Chain, Kind::SplitUneven];
         let scenarios = kinds.into_iter().flat_map(|kind| kind.scenarios(Level::Standard, ranks));
+        let results = results.chain(Self::random(Level::Standard, ranks));
         results.chain(scenarios.map(Self::Scenario)).collect()
     }
 
@@ -145,17 +154,24 @@ impl Case {
     pub(crate) fn rule_broken_by(&self, fault: &Fault) -> Rule {
         match (self, fault.symptom, fault.rule) {
             (.., Some(rule)) => rule,
-            // An event is later work on its stream.
-            (Self::Scenario(Scenario { kind: Kind::Events, .. }), Symptom::WrongOutput, _) => {
-                Rule::BeforeLaterWork
-            }
-            (Self::Scenario(_), ..) | (_, Symptom::WrongOutput, _) => self.rule(),
-            (Self::Result(operation), Symptom::Hang, _) if operation.call == Call::Batch => {
-                Rule::Batch
-            }
+            (Self::Scenario(Scenario { kind, .. }), symptom, _) => match (kind, symptom) {
+                // An event is later work on its stream.
+                (Kind::Events, Symptom::WrongOutput) => Rule::BeforeLaterWork,
+                // The diagnosis has seen each call keep its place on the stream.
+                (Kind::Reuse, _) => Rule::BackToBack,
+                (Kind::KilledPeer | Kind::ShrinkAfterDeath, Symptom::Crash) => Rule::OutlivesPeer,
+                _ => self.rule(),
+            },
+            (_, Symptom::WrongOutput, _) => self.rule(),
+            (Self::Result(it), Symptom::Hang, _) if it.call == Call::Batch => Rule::Batch,
             _ if matches!(self.rule(), Rule::InPlace | Rule::Alignment | Rule::Large) => {
                 self.rule()
             }
+            (Self::Result(it), ..) if (it.call, it.traffic) == (Call::Send, Traffic::Many) => {
+                Rule::BackToBack
+            }
+            // The pattern of messages is what these calls' own rules are about.
+            (Self::Result(it), ..) if it.traffic != Traffic::of(it.call)[0] => it.result_rule(),
             _ => Rule::Finishes,
         }
     }

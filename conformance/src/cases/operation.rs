@@ -49,6 +49,10 @@ worded! {
         Both = "both",
         LastRank = "last-rank",
         Vector = "16-bytes",
+        /// By an even number of elements, which differs by rank and by buffer.
+        Even = "even",
+        /// A buffer starts where the one before it ends.
+        Adjacent = "adjacent",
     }
 }
 
@@ -65,8 +69,10 @@ worded! {
         /// Subnormal numbers, whose sums are exact.
         Subnormal = "subnormal",
         /// Mostly zeros of both signs, and for calls that only move data, other words that
-        /// protocols use as flags.
+        /// protocols use as flags. For premulsum, the factors are 0, 1 and −1.
         Sentinels = "sentinels",
+        /// The ranks' inputs differ only in their lowest bits.
+        Close = "close",
     }
 }
 
@@ -80,6 +86,8 @@ pub(crate) struct Operation {
     pub(crate) root: usize,
     pub(crate) count: usize,
     pub(crate) in_place: bool,
+    /// Whether the odd ranks make a call out of place, which the others make in place.
+    pub(crate) apart_on_odd_ranks: bool,
     pub(crate) offset: Offset,
     pub(crate) values: Values,
     pub(crate) traffic: Traffic,
@@ -96,6 +104,7 @@ impl Operation {
             root: 0,
             count,
             in_place: false,
+            apart_on_odd_ranks: false,
             offset: Offset::Aligned,
             values: Values::Exact,
             traffic: Traffic::of(call)[0],
@@ -112,6 +121,7 @@ impl Operation {
         }
         self.root = if self.call.has_root() { self.root % self.ranks } else { 0 };
         self.in_place &= self.call.has_in_place_form();
+        self.apart_on_odd_ranks &= self.in_place && self.ranks > 1;
         if !Traffic::of(self.call).contains(&self.traffic) {
             self.traffic = Traffic::of(self.call)[0];
         }
@@ -119,18 +129,23 @@ impl Operation {
     }
 
     pub(crate) fn values_that_apply(&self) -> &'static [Values] {
-        match self.op.known() {
-            _ if !self.call.reduces() => &[Values::Exact, Values::Sentinels],
-            KnownOp::Sum if !self.dtype.is_float() => &[Values::Exact, Values::Sentinels],
-            _ if !self.dtype.is_float() => &[Values::Exact],
-            // NCCL's conversions to fp8 saturate.
-            KnownOp::Sum if self.dtype.size() > 1 => Values::ALL,
-            KnownOp::Min | KnownOp::Max if self.dtype.size() > 1 => {
-                &[Values::Exact, Values::NotFinite, Values::Subnormal, Values::Sentinels]
+        use Values::*;
+        // NCCL's conversions to fp8 saturate.
+        let is_wide = self.dtype.size() > 1;
+        match (self.op.known(), self.dtype.is_float()) {
+            _ if !self.call.reduces() => &[Exact, Sentinels],
+            (KnownOp::Sum | KnownOp::PreMulSum, false) => &[Exact, Sentinels],
+            (KnownOp::Min | KnownOp::Max, false) => &[Exact, Close],
+            (KnownOp::Prod | KnownOp::Avg, false) => &[Exact],
+            (KnownOp::Sum, true) if is_wide => {
+                &[Exact, Rounding, NotFinite, Overflow, Subnormal, Sentinels]
             }
-            KnownOp::Min | KnownOp::Max => &[Values::Exact, Values::NotFinite],
-            KnownOp::Prod | KnownOp::PreMulSum => &[Values::Exact, Values::Rounding],
-            KnownOp::Sum | KnownOp::Avg => &[Values::Exact, Values::Rounding, Values::NotFinite],
+            (KnownOp::Min | KnownOp::Max, true) if is_wide => {
+                &[Exact, NotFinite, Subnormal, Sentinels, Close]
+            }
+            (KnownOp::Min | KnownOp::Max, true) => &[Exact, NotFinite],
+            (KnownOp::Prod | KnownOp::PreMulSum, true) => &[Exact, Rounding, NotFinite, Sentinels],
+            (KnownOp::Sum | KnownOp::Avg, true) => &[Exact, Rounding, NotFinite],
         }
     }
 
@@ -158,7 +173,7 @@ impl Operation {
             Call::AllToAllV => 2 * self.ranks,
             collective => side(collective.splits_input()) + side(collective.gathers()),
         };
-        self.block_bytes() * (blocks - usize::from(self.in_place))
+        self.block_bytes() * (blocks - usize::from(self.in_place && !self.apart_on_odd_ranks))
     }
 
     /// The rule that defines its result.
@@ -186,7 +201,7 @@ impl Operation {
             Rule::Large
         } else if self.in_place {
             Rule::InPlace
-        } else if self.offset != Offset::Aligned {
+        } else if !matches!(self.offset, Offset::Aligned | Offset::Adjacent) {
             Rule::Alignment
         } else {
             self.result_rule()
@@ -208,6 +223,9 @@ impl Operation {
                 Some(("values", word)) => operation.values = Values::parse(word)?,
                 Some(("traffic", word)) => operation.traffic = Traffic::parse(word)?,
                 None if part == "in-place" => operation.in_place = true,
+                None if part == "in-place-on-even-ranks" => {
+                    (operation.in_place, operation.apart_on_odd_ranks) = (true, true);
+                }
                 _ => operation.op = part.parse().ok()?,
             }
         }
@@ -230,6 +248,9 @@ impl Display for Operation {
         write!(out, "/count={}", self.count)?;
         if self.in_place {
             write!(out, "/in-place")?;
+        }
+        if self.apart_on_odd_ranks {
+            write!(out, "-on-even-ranks")?;
         }
         if self.offset != Offset::Aligned {
             write!(out, "/offset={}", self.offset)?;

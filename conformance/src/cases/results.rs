@@ -16,6 +16,9 @@ const DTYPES: [DType; DType::KNOWN.len()] = {
     all
 };
 
+/// The other offsets come only in [`Plan::placements`] and in the random cases.
+const OFFSETS: &[Offset] = Offset::ALL.split_at(7).0;
+
 /// Band `k` holds blocks of 4ᵏ to 4ᵏ⁺¹ bytes. The last ends at 16 MiB.
 const BANDS: usize = 12;
 
@@ -33,6 +36,7 @@ pub(super) fn cases(level: Level, call: Call, ranks: usize) -> Vec<Operation> {
     cases.extend(plan.every_dtype_and_op(|case| Operation { in_place: true, ..case }));
     cases.extend(plan.every_dtype_and_op(|case| Operation { offset: Offset::Mixed, ..case }));
     cases.extend(plan.offsets());
+    cases.extend(plan.placements());
     cases.extend(plan.small_counts());
     cases.extend(plan.bands(level));
     cases.extend(plan.large_counts());
@@ -147,7 +151,7 @@ impl Plan {
     }
 
     fn offsets(self) -> Vec<Operation> {
-        let offsets = &Offset::ALL[1..];
+        let offsets = &OFFSETS[1..];
         let case = |index: usize| Operation {
             offset: turn(offsets, index),
             in_place: index >= offsets.len(),
@@ -160,6 +164,23 @@ impl Plan {
         others.chain(by_root).collect()
     }
 
+    /// Buffers that touch, and ranks that differ in whether the call is in place.
+    fn placements(self) -> Vec<Operation> {
+        let mut cases = Vec::new();
+        for (index, count) in [64, 4099, 70_000].into_iter().enumerate() {
+            let case = Operation { count, ..self.case(turn(&DTYPES, index + self.phase()), index) };
+            let traffic =
+                if self.call == Call::AllToAllV { case.traffic } else { Traffic::Several };
+            cases.extend([
+                Operation { offset: Offset::Adjacent, traffic, ..case },
+                Operation { offset: Offset::Even, ..case },
+                Operation { in_place: true, apart_on_odd_ranks: true, ..case },
+            ]);
+        }
+        cases.retain(|_| self.ranks <= 4);
+        cases
+    }
+
     /// Zero, fewer than the ranks, and both sides of each power of two up to 2¹³.
     fn small_counts(self) -> Vec<Operation> {
         let around_powers = (4..=13).flat_map(|power| (1 << power) - 1..=(1 << power) + 1);
@@ -167,7 +188,7 @@ impl Plan {
         for (index, count) in (0..=9).chain(around_powers).enumerate() {
             let index = index + self.phase();
             let case = Operation { count, ..self.case(turn(&DTYPES, index), index) };
-            let (in_place, offset) = (index.is_multiple_of(2), turn(Offset::ALL, index));
+            let (in_place, offset) = (index.is_multiple_of(2), turn(OFFSETS, index));
             cases.push(Operation { in_place, offset, ..case });
             if count <= self.ranks + 1 {
                 cases.extend([case, Operation { in_place: true, ..case }]);
@@ -275,8 +296,12 @@ impl Plan {
             let count = (shares << power) / dtype.size();
             Operation { count, op: Op::Sum, ..self.case(dtype, power) }
         };
-        let largest = if self.ranks <= 4 { 20 } else { 18 };
-        (12..=largest).filter(|_| self.ranks > 1).map(case).collect()
+        let largest = match self.ranks {
+            2 => 23,
+            3 | 4 => 20,
+            _ => 18,
+        };
+        (4..=largest).filter(|_| self.ranks > 1).map(case).collect()
     }
 
     /// A lone rank often has a kernel of its own, which shares the elements out among its blocks.

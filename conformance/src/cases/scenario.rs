@@ -11,11 +11,18 @@ worded! {
     /// What a scenario does. They run in this order.
     Kind {
         Copies = "memory/copies",
-        AfterEarlierWork = "order/after-earlier-work",
+        FarOffsets = "memory/far-offsets",
         BeforeLaterWork = "order/before-later-work",
+        AfterEarlierWork = "order/after-earlier-work",
         Barrier = "order/barrier",
         Polling = "order/polling",
+        Events = "claim/events",
+        EventChains = "order/event-chains",
         Chain = "order/chain",
+        EveryPair = "order/every-pair",
+        OtherDevice = "lifecycle/other-device",
+        StaleEnvironment = "lifecycle/stale-environment",
+        ComeAndGo = "order/communicators-come-and-go",
         Late = "order/late",
         Reuse = "order/reuse",
         DeepQueue = "order/deep-queue",
@@ -24,13 +31,17 @@ worded! {
         TwoCommunicators = "order/two-communicators",
         BarrierBehindWork = "order/barrier-behind-work",
         ThreadsInTurn = "order/threads-in-turn",
+        BesideWaitingCall = "order/beside-a-waiting-call",
         ThreadsAtOnce = "order/threads-at-once",
+        MemoryFromThreads = "memory/from-threads",
         Independent = "order/independent-transfers",
         PendingMessages = "order/pending-messages",
         SameBuffers = "memory/same-buffers",
         Reallocated = "memory/reallocated",
         LeavesFirst = "lifecycle/leaves-first",
         Reopen = "lifecycle/reopen",
+        FirstIsDropped = "lifecycle/first-is-dropped",
+        StartOver = "lifecycle/start-over",
         ManyDescriptors = "lifecycle/many-descriptors",
         Release = "lifecycle/release",
         ReleaseDevice = "lifecycle/release-device",
@@ -44,29 +55,30 @@ worded! {
         SplitTwice = "split/twice",
         Deterministic = "claim/deterministic",
         HostMemory = "claim/host-memory",
-        Events = "claim/events",
         AdoptStream = "claim/adopt-stream",
         NeverBlocks = "claim/never-blocks",
         FirstUse = "claim/first-use",
         SpansHosts = "claim/spans-hosts",
         NoSuchMemory = "fault/no-such-memory",
         NoSuchDevice = "fault/no-such-device",
-        OtherDevice = "lifecycle/other-device",
-        StaleEnvironment = "lifecycle/stale-environment",
         SharedDevice = "claim/shared-device",
         OutlivesPeer = "fault/outlives-peer",
-        KilledPeer = "fault/killed-peer",
         Abort = "fault/abort",
+        KilledPeer = "fault/killed-peer",
         AbortBeside = "fault/abort-beside-another",
         AbortStopped = "fault/abort-with-stopped-peer",
         CutShort = "fault/cut-short",
         FailedEvent = "fault/event-behind-failure",
         CrossedMessage = "fault/crossed-message",
         ShrinkAfterDeath = "fault/shrink-after-death",
+        StartAfterAbort = "fault/start-after-abort",
         FailedRelease = "fault/release-after-failure",
         Program = "program/random",
+        Dependent = "order/dependent-calls",
         ManyCalls = "order/many-calls",
+        ManyBytes = "order/many-bytes",
         StrayReads = "side-effect/reads",
+        Neighbours = "side-effect/neighbours",
         FloatMode = "side-effect/float-mode",
         Signals = "side-effect/signals",
         CurrentDevice = "side-effect/current-device",
@@ -83,10 +95,12 @@ worded! {
         LeakPerStream = "leak/streams",
         LeakPerEvent = "leak/events",
         LeakPerAllocation = "leak/allocations",
+        LeakPerCopy = "leak/copies-and-polls",
         CommunicatorsInTurn = "capacity/communicators-in-turn",
         CommunicatorsAlive = "capacity/communicators-alive",
         CommunicatorsFromThreads = "capacity/communicators-from-threads",
         StreamsAlive = "capacity/streams-alive",
+        StreamsInTurn = "capacity/streams-in-turn",
         Thresholds = "size/thresholds",
         Ddp = "workload/ddp",
         Fsdp = "workload/fsdp",
@@ -95,6 +109,7 @@ worded! {
         Inference = "workload/inference",
         SecondsLate = "wait/late",
         SecondsLateAtFirst = "wait/late-for-first-call",
+        SecondsLateForAll = "wait/late-for-every-call",
         SecondsIdle = "wait/idle",
     }
 }
@@ -106,7 +121,11 @@ impl Kind {
 
     /// Every world size runs the kinds of one stage before any runs the next.
     pub(super) fn stage(self) -> usize {
-        usize::from(self as usize >= Self::Program as usize) + usize::from(self.mostly_sleeps())
+        match self {
+            _ if self.mostly_sleeps() => 3,
+            _ if self.ends_ranks() => 2,
+            _ => usize::from(self as usize >= Self::Program as usize),
+        }
     }
 
     /// Whether its number is a wait in seconds, during which other cases may run.
@@ -117,21 +136,25 @@ impl Kind {
     pub(crate) fn rule(self) -> Rule {
         use Kind::*;
         match self {
-            AfterEarlierWork => Rule::AfterEarlierWork,
+            AfterEarlierWork | Dependent => Rule::AfterEarlierWork,
             Copies => Rule::Copies,
-            BeforeLaterWork | Reuse | Polling | LeavesFirst => Rule::BeforeLaterWork,
+            FarOffsets => Rule::Large,
+            Neighbours => Rule::NoOverrun,
+            BeforeLaterWork | Reuse | Polling | LeavesFirst | EventChains => Rule::BeforeLaterWork,
             Barrier | BarrierBehindWork => Rule::Barrier,
             SameBuffers | Reallocated => Rule::Workloads,
             Interrupted => Rule::Interrupted,
-            Chain | Late | DeepQueue | Program => Rule::BackToBack,
+            Chain | EveryPair | Late | DeepQueue | Program => Rule::BackToBack,
             BatchMeetsPlain => Rule::Batch,
             TwoStreams => Rule::Streams,
-            TwoCommunicators => Rule::Communicators,
-            ThreadsInTurn | ThreadsAtOnce => Rule::Threads,
+            TwoCommunicators | ComeAndGo | BesideWaitingCall | FirstIsDropped => {
+                Rule::Communicators
+            }
+            ThreadsInTurn | ThreadsAtOnce | MemoryFromThreads => Rule::Threads,
             Independent => Rule::IndependentTransfers,
             PendingMessages | CrossedMessage => Rule::OwnMessages,
-            ManyCalls => Rule::ManyCalls,
-            Reopen | OtherDevice | StaleEnvironment | ManyDescriptors => Rule::Init,
+            ManyCalls | ManyBytes => Rule::ManyCalls,
+            Reopen | StartOver | OtherDevice | StaleEnvironment | ManyDescriptors => Rule::Init,
             Release | ReleaseDevice => Rule::Release,
             SplitSame | SplitReversed | SplitUneven | SplitTies | SplitWide | SplitLeftOut
             | SplitAlone | SplitTwice => Rule::Split,
@@ -144,7 +167,7 @@ impl Kind {
             KilledPeer => Rule::DeadPeer,
             ShrinkAfterDeath => Rule::Recovery,
             FailedRelease => Rule::FailedRelease,
-            Abort | AbortBeside | AbortStopped => Rule::Abort,
+            Abort | AbortBeside | AbortStopped | StartAfterAbort => Rule::Abort,
             StrayReads => Rule::NoStrayReads,
             FloatMode => Rule::FloatMode,
             Signals => Rule::Signals,
@@ -162,9 +185,11 @@ impl Kind {
             CommunicatorsInTurn | CommunicatorsAlive | CommunicatorsFromThreads | StreamsAlive => {
                 Rule::Capacity
             }
+            LeakPerCopy => Rule::NoLeaks,
+            StreamsInTurn => Rule::Capacity,
             Thresholds => Rule::Thresholds,
             Ddp | Fsdp | Megatron | Experts | Inference => Rule::Workloads,
-            SecondsLate | SecondsLateAtFirst | SecondsIdle => Rule::Waits,
+            SecondsLate | SecondsLateAtFirst | SecondsLateForAll | SecondsIdle => Rule::Waits,
         }
     }
 
@@ -172,10 +197,12 @@ impl Kind {
     pub(crate) fn needs(self) -> Option<Feature> {
         Some(match self {
             Self::ThreadsAtOnce | Self::CommunicatorsFromThreads => Feature::Threads,
+            Self::BesideWaitingCall | Self::MemoryFromThreads => Feature::Threads,
+            Self::SecondsLateForAll => Feature::Threads,
             Self::Independent | Self::PendingMessages => Feature::IndependentTransfers,
             Self::Deterministic => Feature::Deterministic,
             Self::HostMemory => Feature::HostMemory,
-            Self::Events | Self::LeakPerEvent => Feature::Events,
+            Self::Events | Self::EventChains | Self::LeakPerEvent => Feature::Events,
             Self::SpansHosts => Feature::SpansHosts,
             Self::AdoptStream => Feature::AdoptStream,
             Self::NeverBlocks => Feature::NeverBlocks,
@@ -183,7 +210,7 @@ impl Kind {
             Self::CutShort | Self::KilledPeer | Self::Abort | Self::AbortBeside => Feature::Abort,
             Self::ShrinkAfterDeath | Self::FailedRelease | Self::AbortStopped => Feature::Abort,
             _ if self.family() == "capture" => Feature::Capture,
-            Self::FailedEvent | Self::CrossedMessage => Feature::Abort,
+            Self::FailedEvent | Self::CrossedMessage | Self::StartAfterAbort => Feature::Abort,
             _ => return None,
         })
     }
@@ -221,16 +248,23 @@ impl Kind {
         let collectives = || -> Vec<Call> {
             let all =
                 CALLS.iter().copied().filter(|call| !matches!(call, Call::Send | Call::Batch));
-            all.filter(|&call| is_thorough || call == Call::Gather).collect()
+            all.filter(|&call| is_thorough || ranks == 4 || call == Call::Gather).collect()
         };
         // Two ranks run these as well, for an adaptor or a machine that cannot have three.
         let needs_three = self == Deterministic || self.family() == "split";
         let scenarios: Vec<_> = match self {
             _ if level == Level::Quick && ranks != 2 && !(needs_three && ranks == 3) => Vec::new(),
             _ if self as usize > ManyCalls as usize => self.scenarios_of_long_jobs(level, ranks),
+            AfterEarlierWork | BeforeLaterWork if ranks == 4 => for_each(CALLS),
             AfterEarlierWork | BeforeLaterWork | Reuse => for_each(calls),
             NoSuchMemory | NoSuchDevice => numbered(usize::from(ranks <= 2)),
-            Copies => numbered(usize::from(ranks == 2)),
+            Copies | EventChains | MemoryFromThreads | FirstIsDropped | StartOver
+            | StartAfterAbort => numbered(usize::from(ranks == 2)),
+            FarOffsets => numbered(usize::from(ranks == 2 && level == Level::Full)),
+            Dependent => numbered(usize::from(matches!(ranks, 2 | 3))),
+            BesideWaitingCall if ranks == 2 => for_each(calls),
+            BesideWaitingCall => Vec::new(),
+            EveryPair | ComeAndGo if ranks > 4 && level < Level::Full => Vec::new(),
             SameBuffers if ranks <= 3 => for_each(calls),
             SplitSame | Release if ranks == 1 => numbered(1),
             _ if ranks == 1 => Vec::new(),
@@ -254,11 +288,13 @@ impl Kind {
                 for_each(if is_thorough { NEED_EVERY_RANK } else { &NEED_EVERY_RANK[..1] })
             }
             KilledPeer | Abort => {
-                let calls = match (level, ranks) {
-                    (Level::Full, _) | (Level::Standard, 2) => &[CALLS, &[Call::Barrier]].concat(),
-                    (Level::Standard, 3) => &CALLS[..3],
-                    (_, 2 | 5) => &CALLS[..1],
-                    _ => &[],
+                let is_chosen = |(index, call): &(usize, Call)| match (level, ranks) {
+                    (Level::Full, _) | (Level::Standard, 2) => true,
+                    (Level::Standard, 3) => {
+                        *index < 3 || self == KilledPeer && NEED_EVERY_RANK.contains(call)
+                    }
+                    (_, 2 | 5) => *index == 0,
+                    _ => false,
                 };
                 // The root is rank 0, and the call must need the rank that is absent.
                 let absent = |index: usize, call| match call {
@@ -266,14 +302,18 @@ impl Kind {
                     Call::Scatter => 0,
                     _ => (index + 1) % ranks,
                 };
-                let case = |(index, &call)| one(Some(call), absent(index, call));
-                calls.iter().enumerate().map(case).collect()
+                let calls = CALLS.iter().copied().chain([Call::Barrier]).enumerate();
+                calls
+                    .filter(is_chosen)
+                    .map(|(index, it)| one(Some(it), absent(index, it)))
+                    .collect()
             }
             AbortBeside | FailedEvent if ranks == 2 => vec![one(Some(Call::AllReduce), 1)],
             OutlivesPeer if ranks == 2 && level == Level::Quick => vec![one(Some(CALLS[0]), 1)],
             OutlivesPeer if ranks == 2 => vec![one(Some(CALLS[0]), 1), one(Some(CALLS[1]), 0)],
             OutlivesPeer => Vec::new(),
             ShrinkAfterDeath if level == Level::Full => numbered(ranks),
+            ShrinkAfterDeath if ranks == 3 => numbered(ranks),
             ShrinkAfterDeath => numbered(usize::from(ranks <= 4)),
             FailedRelease | AbortStopped => {
                 numbered(usize::from(ranks == 2 && level > Level::Quick))
@@ -281,12 +321,10 @@ impl Kind {
             SharedDevice | SpansHosts => numbered(usize::from(ranks == 2)),
             PendingMessages => for_each(&[collectives(), vec![Call::Barrier]].concat()),
             CrossedMessage if ranks == 2 => for_each(&collectives()),
-            ManyCalls if level == Level::Full && ranks <= 3 => {
-                for_each(&[&CALLS[..5], &[Call::Barrier]].concat())
+            ManyCalls if level > Level::Quick && ranks <= 1 + level as usize => {
+                for_each(&[CALLS, &[Call::Barrier]].concat())
             }
-            ManyCalls if level == Level::Standard && ranks == 2 => {
-                for_each(&[&CALLS[..4], &[Call::Barrier]].concat())
-            }
+            Release if ranks == 4 => numbered(1),
             Reopen | Release | OtherDevice | StaleEnvironment if ranks > 3 => Vec::new(),
             NeverBlocks | CutShort | AbortBeside | ManyCalls => Vec::new(),
             FirstUse | FailedEvent | CrossedMessage => Vec::new(),
@@ -322,6 +360,9 @@ impl Kind {
             StrayReads if ranks <= 3 || level == Level::Full => {
                 (Some(calls), [Some(0), None, None])
             }
+            StrayReads if ranks == 4 => (Some(calls), [None, Some(0), None]),
+            LeakPerCall if ranks == 4 => (Some(&CALLS[3..7]), [None, Some(0), None]),
+            LeakPerCall if ranks == 3 => (Some(calls), [None, Some(0), None]),
             LaunchOrder if ranks == 1 => return Vec::new(),
             _ if self.family() == "capture" && (ranks <= 4 || level == Level::Full) => {
                 let is_thorough = ranks == 2 || ranks == 3 || level == Level::Full;
@@ -330,15 +371,18 @@ impl Kind {
             Registered if ranks == 2 => (Some(calls), [Some(0), None, None]),
             _ if ranks != 2 && (ranks != 3 || level < Level::Full) => return Vec::new(),
             LeakPerShape => (Some(&with_one_count), [None, Some(0), None]),
-            LeakPerCall | Interrupted => (Some(calls), [Some(0), None, None]),
+            ManyBytes => (Some(&CALLS[..2]), [None, Some(0), None]),
+            LeakPerCall | Interrupted | Neighbours => (Some(calls), [Some(0), None, None]),
             // Each number is past a round one, at which a table or a counter might end.
             CommunicatorsInTurn => (None, [None, Some(260), Some(1030)]),
             CommunicatorsAlive => (None, [None, Some(70), None]),
             CommunicatorsFromThreads => (None, [None, Some(100), Some(400)]),
-            StreamsAlive => (None, [Some(70), None, Some(140)]),
+            StreamsAlive => (None, [Some(70), Some(140), None]),
+            StreamsInTurn => (None, [None, Some(1100), None]),
             // Libraries' own time limits tend to be 10, 30 or 60 seconds.
             SecondsLate => (Some(&CALLS[..2]), [None, Some(32), Some(65)]),
             SecondsLateAtFirst => (Some(&CALLS[..2]), [None, Some(12), Some(65)]),
+            SecondsLateForAll => (None, [None, Some(32), Some(65)]),
             SecondsIdle => (None, [None, Some(12), Some(65)]),
             _ => (None, [Some(0), None, None]),
         };

@@ -29,6 +29,12 @@ worded! {
         MixedDtypes = "mixed-dtypes",
         /// Hundreds of short messages, to all other ranks in turn.
         Many = "many",
+        /// Every other rank sends to the first.
+        AllToFirst = "all-to-first",
+        /// The first rank sends to every other.
+        FirstToAll = "first-to-all",
+        /// Messages of any size to any rank, the sender too. Each rank lists its own in another order.
+        Random = "random",
         /// Blocks of any size up to the count, one after the other.
         Packed = "packed",
         /// Such blocks in reverse order, with gaps.
@@ -43,6 +49,12 @@ worded! {
         EvenScattered = "even-scattered",
         /// One block has the count, and the others a few elements.
         OneLarge = "one-large",
+        /// Blocks of any size in rank order, with gaps.
+        Gapped = "gapped",
+        /// Blocks of one size in rank order, with gaps.
+        EvenGapped = "even-gapped",
+        /// Blocks of any size with no gaps, in an order that differs by rank and by buffer.
+        Shuffled = "shuffled",
     }
 }
 
@@ -62,7 +74,17 @@ impl Traffic {
     pub(crate) fn of(call: Call) -> &'static [Self] {
         use Traffic::*;
         match call {
-            Call::Send => &[Ring, Several, AllPairs, WithEmpty, ToLast, MixedDtypes, Many],
+            Call::Send => &[
+                Ring,
+                Several,
+                AllPairs,
+                WithEmpty,
+                ToLast,
+                MixedDtypes,
+                Many,
+                AllToFirst,
+                FirstToAll,
+            ],
             Call::Batch => &[
                 Ring,
                 Several,
@@ -75,16 +97,32 @@ impl Traffic {
                 ReceivesFirst,
                 MixedDtypes,
                 Many,
+                AllToFirst,
+                FirstToAll,
+                Random,
             ],
-            Call::AllToAllV => {
-                &[Packed, Scattered, Idle, OneSilent, OneEven, EvenScattered, OneLarge]
-            }
+            Call::AllToAllV => &[
+                Packed,
+                Scattered,
+                Idle,
+                OneSilent,
+                OneEven,
+                EvenScattered,
+                OneLarge,
+                Gapped,
+                EvenGapped,
+                Shuffled,
+            ],
             _ => &[Ring],
         }
     }
 
     pub(crate) fn is_scattered(self) -> bool {
         matches!(self, Self::Scattered | Self::EvenScattered)
+    }
+
+    pub(crate) fn has_gaps(self) -> bool {
+        self.is_scattered() || matches!(self, Self::Gapped | Self::EvenGapped)
     }
 
     /// All ranks' messages in one order. Ranks that follow it cannot deadlock, even if each send
@@ -97,7 +135,7 @@ impl Traffic {
                 _ if self == Self::Idle && (from == 0 || to == last) => 0,
                 _ if self == Self::OneSilent && (from == last || to == last) => 0,
                 _ if self == Self::OneEven && (from == 0 || to == 0) => count,
-                _ if self == Self::EvenScattered => count,
+                _ if matches!(self, Self::EvenScattered | Self::EvenGapped) => count,
                 _ if self == Self::OneLarge && (from, to) == (0, 1 % ranks) => count,
                 key if self == Self::OneLarge => key.below(count.min(3) + 1),
                 _ if to == next => count,
@@ -119,7 +157,18 @@ impl Traffic {
                 Self::OnePair if from == 0 || from == last => vec![(last - from, count)],
                 Self::ToLast if from == 0 => vec![(last, count)],
                 Self::ToFirst if from == last => vec![(0, count)],
+                Self::AllToFirst if from > 0 || last == 0 => vec![(0, count)],
+                Self::FirstToAll if from == 0 => (1..ranks).map(|to| (to, count)).collect(),
                 Self::OnePair | Self::ToLast | Self::ToFirst => Vec::new(),
+                Self::AllToFirst | Self::FirstToAll => Vec::new(),
+                // In each round all shift by as much, so that no rank receives more than five.
+                Self::Random => (0..5)
+                    .map(|round| {
+                        let (shift, size) = (key.at(ranks + round), key.at(from).at(round));
+                        let sizes = [count, count, size.at(0).below(count + 1), count.min(2), 0];
+                        ((from + shift.below(ranks)) % ranks, size.pick(&sizes))
+                    })
+                    .collect(),
                 Self::Many => (0..MANY_MESSAGES / ranks.max(2))
                     .map(|index| {
                         let to = (next + index % last.max(1)) % ranks;
@@ -132,6 +181,9 @@ impl Traffic {
                 | Self::OneSilent
                 | Self::OneEven
                 | Self::EvenScattered
+                | Self::Gapped
+                | Self::EvenGapped
+                | Self::Shuffled
                 | Self::OneLarge => (0..ranks).map(|to| (to, uneven(to))).collect(),
             }
         };

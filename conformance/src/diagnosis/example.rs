@@ -6,11 +6,11 @@ use super::probes::Probes;
 use super::sequence;
 use super::shrink::{Shrinker, has_conditions_of};
 use crate::cases::{Case, Offset, Operation};
-use crate::fault::Fault;
+use crate::fault::{Fault, Symptom};
 use crate::rule::Rule;
 
 /// A longer sequence is of no use on a command line.
-const MOST_EARLIER_CASES: usize = 16;
+pub(super) const MOST_EARLIER_CASES: usize = 16;
 
 /// How often a call must fail in a row not to be taken for a race.
 const CONFIRMATIONS: usize = 6;
@@ -50,13 +50,15 @@ impl Example {
         // A condition is blamed only if the case is seen to pass without it.
         let blamed = match case {
             Case::Result(call) => {
-                Case::Result(Operation { in_place: false, offset: Offset::Aligned, ..call })
+                Case::Result(Operation { in_place: false, offset: Offset::Aligned, ..call }.legal())
             }
             scenario => scenario,
         };
         let rule = blamed.rule_broken_by(&fault);
         let recipe = match case {
             Case::Scenario(scenario) if !scenario.kind.mostly_sleeps() => Recipe::Repeated,
+            // A start may fail only now and then.
+            Case::Result(_) if rule == Rule::Init => Recipe::Repeated,
             _ => Recipe::Alone,
         };
         Self { case, recipe, fault, rule, is_shrunk: false, members: Vec::new() }
@@ -64,6 +66,17 @@ impl Example {
 
     pub(super) fn unsteady(case: Case, fault: Fault) -> Self {
         Self { recipe: Recipe::WholeRun, ..Self::unshrunk(case, fault) }.looking_like(UNSTEADY)
+    }
+
+    /// Each hang costs a time-out, so it is not shrunk. This only finds what its rerun needs.
+    pub(super) fn hung(self, history: &[Case], probes: &mut Probes<'_, '_>) -> Self {
+        if history.is_empty() || probes.seems_to_hang(&[], self.case) {
+            self
+        } else if probes.seems_to_hang(history, self.case) {
+            Self { recipe: Recipe::WholeRun, ..self }.looking_like(STALE_STATE)
+        } else {
+            self.into_race()
+        }
     }
 
     /// Shrinks a call that fails on new ranks, to one that still does.
@@ -89,7 +102,9 @@ impl Example {
         let example = Self::shrunk(Shrinker { case: call, fault: fault.clone(), probe });
         let example = example.confirmed(probes);
         Some(match example.recipe {
-            Recipe::Alone if is_first_only => example.looking_like(FIRST_CALL),
+            Recipe::Alone if is_first_only && fault.symptom != Symptom::Breach => {
+                example.looking_like(FIRST_CALL)
+            }
             _ => example,
         })
     }
@@ -116,11 +131,15 @@ impl Example {
         // A race would not do the same again.
         let fault = probes.afresh(&before, case).filter(|_| probes.afresh(&[], case).is_none())?;
         let example = Self::unshrunk(case, fault);
+        if before.len() <= MOST_EARLIER_CASES {
+            (0..2).try_for_each(|_| probes.afresh(&before, case).map(drop))?;
+        }
         Some(match before.len() {
             ..=MOST_EARLIER_CASES => {
                 Self { recipe: Recipe::After(before), ..example }.looking_like(STALE_STATE)
             }
-            _ => Self { recipe: Recipe::WholeRun, ..example }.looking_like(LONG_RUN),
+            _ => Self { recipe: Recipe::WholeRun, rule: Rule::ManyCalls, ..example }
+                .looking_like(LONG_RUN),
         })
     }
 
@@ -143,8 +162,9 @@ impl Example {
 
     /// Whether it is a sequence or a race that would account for `unsteady`.
     pub(super) fn is_sequence_for(&self, unsteady: &Self) -> bool {
-        matches!(self.fault.shape.as_deref(), Some(STALE_STATE | LONG_RUN | RACE))
-            && (self.rule, self.fault.symptom) == (unsteady.rule, unsteady.fault.symptom)
+        let shape = self.fault.shape.as_deref();
+        let is_same_rule = self.rule == unsteady.rule && matches!(shape, Some(STALE_STATE | RACE));
+        (is_same_rule || shape == Some(LONG_RUN)) && self.fault.symptom == unsteady.fault.symptom
     }
 
     pub(super) fn explains(&self, operation: &Operation, fault: &Fault) -> bool {

@@ -7,8 +7,8 @@ mod sequence;
 mod shared;
 mod shrink;
 
-use self::example::Example;
 pub(crate) use self::example::Recipe;
+use self::example::{Example, MOST_EARLIER_CASES};
 pub(crate) use self::probes::Probes;
 use crate::cases::{Case, Operation};
 use crate::fault::{Fault, Symptom};
@@ -73,9 +73,11 @@ impl Diagnosis {
             return self.cause(known);
         }
         let (case, history) = (Case::Result(call), probes.history());
-        let is_costly = fault.symptom == Symptom::Hang || call.rule() == Rule::Large;
-        if is_costly || fault.rule == Some(Rule::Init) || !self.may_shrink() {
+        if call.rule() == Rule::Large || fault.rule == Some(Rule::Init) || !self.may_shrink() {
             return self.accept(case, fault);
+        }
+        if fault.symptom == Symptom::Hang {
+            return self.explain_hang(Example::unshrunk(case, fault.clone()), &history, probes);
         }
         if let Some(example) = Example::alone(call, fault, probes) {
             return self.learn(example);
@@ -85,7 +87,9 @@ impl Diagnosis {
         if let Some(known) = self.examples.iter().position(has_sequence) {
             return self.cause(known);
         }
-        self.sequence(&history, case, probes)
+        let long_runs = (history.len() > MOST_EARLIER_CASES).then(|| parts::long_runs(case, fault));
+        self.explain_by_one_of(long_runs.unwrap_or_default(), probes)
+            .or_else(|| self.sequence(&history, case, probes))
             .unwrap_or_else(|| self.learn(Example::by_repeating(call, probes).unwrap_or(unsteady)))
     }
 
@@ -114,22 +118,37 @@ impl Diagnosis {
             if call.is_some() { (None, None) } else { (fault.rule, fault.shape.clone()) };
         let whole = Example::unshrunk(case, Fault { rule, shape, ..fault.clone() });
         let is_new = !self.examples.iter().any(|known| known.is_like(&whole));
-        // Each further try would cost a time-out, a wait or a start that fails.
-        let is_costly = fault.symptom == Symptom::Hang
-            || matches!(whole.rule, Rule::Waits)
-            || fault.rule == Some(Rule::Init);
+        // Each further try would cost a wait, or a start that fails.
+        let is_costly = whole.rule == Rule::Waits || fault.rule == Some(Rule::Init);
         if !is_new || is_costly || !self.may_shrink() {
             return self.learn(whole);
         }
+        if fault.symptom == Symptom::Hang {
+            return self.explain_hang(whole, &history, probes);
+        }
         let by_parts = call
             .and_then(|call| self.explain_by_calls(case, call, fault, probes))
-            .or_else(|| self.explain_by_simpler_scenario(case, fault, probes));
+            .or_else(|| self.explain_by_one_of(parts::simpler_scenarios(case, fault), probes));
         if let Some(cause) = by_parts {
             return Cause { scenario_rule: Some(whole.rule), ..cause };
         }
-        let fails_alone = (0..2).any(|_| probes.afresh(&[], case).is_some());
-        let after_others = (!fails_alone).then(|| self.sequence(&history, case, probes)).flatten();
-        after_others.unwrap_or_else(|| self.learn(whole))
+        if (0..2).any(|_| probes.afresh(&[], case).is_some()) {
+            return self.learn(whole);
+        }
+        if let Some(cause) = self.explain_by_one_of(parts::long_runs(case, fault), probes) {
+            return Cause { scenario_rule: Some(whole.rule), ..cause };
+        }
+        self.sequence(&history, case, probes).unwrap_or_else(|| self.learn(whole))
+    }
+
+    fn explain_hang(
+        &mut self,
+        hang: Example,
+        history: &[Case],
+        probes: &mut Probes<'_, '_>,
+    ) -> Cause {
+        let is_new = !self.examples.iter().any(|known| known.is_like(&hang));
+        self.learn(if is_new { hang.hung(history, probes) } else { hang })
     }
 
     /// Tries the call on other data, and then the scenario's calls one by one.
@@ -153,14 +172,14 @@ impl Diagnosis {
             .flatten()
     }
 
-    fn explain_by_simpler_scenario(
+    /// The cause of the first of `scenarios` that fails in the same way.
+    fn explain_by_one_of(
         &mut self,
-        scenario: Case,
-        fault: &Fault,
+        scenarios: Vec<Case>,
         probes: &mut Probes<'_, '_>,
     ) -> Option<Cause> {
-        let mut simpler = parts::simpler_scenarios(scenario, fault).into_iter();
-        let (part, fault) = simpler.find_map(|part| Some((part, probes.afresh(&[], part)?)))?;
+        let fails = |part| Some((part, probes.afresh(&[], part)?));
+        let (part, fault) = scenarios.into_iter().find_map(fails)?;
         Some(self.explain_scenario(part, &fault, probes))
     }
 

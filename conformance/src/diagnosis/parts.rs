@@ -1,15 +1,19 @@
 //! What a scenario takes for granted, and which simpler scenarios test that.
 
-use crate::cases::Case;
+use crate::cases::{CALLS, Case, Kind, Operation, Scenario, call_name};
 use crate::fault::{Fault, Symptom};
 use crate::rule::Rule;
 
 /// A step that any scenario may take, as an error's message names it, and the scenario that
 /// repeats only that step.
-const STEPS: [(&str, &str); 5] = [
+const STEPS: [(&str, &str); 9] = [
     ("in init: ", "capacity/communicators-in-turn/ranks=2/total=260"),
     ("in split: ", "capacity/communicators-in-turn/ranks=2/total=260"),
-    ("creating a stream: ", "leak/streams/ranks=2"),
+    ("in init: ", "capacity/communicators-alive/ranks=2/total=70"),
+    ("in split: ", "capacity/communicators-alive/ranks=2/total=70"),
+    ("creating a stream: ", "capacity/streams-in-turn/ranks=2/total=1100"),
+    ("creating a stream: ", "capacity/streams-alive/ranks=2/total=140"),
+    ("allocating memory: ", "memory/copies/ranks=2"),
     ("recording an event: ", "leak/events/ranks=2"),
     ("allocating memory: ", "leak/allocations/ranks=2"),
 ];
@@ -18,18 +22,31 @@ const STEPS: [(&str, &str); 5] = [
 /// back to it.
 pub(super) fn simpler_scenarios(scenario: Case, fault: &Fault) -> Vec<Case> {
     let ranks = scenario.ranks();
+    let kind = if let Case::Scenario(scenario) = scenario { Some(scenario.kind) } else { None };
+    let like =
+        |other: Kind| scenario.to_string().replace(kind.map_or("", Kind::word), other.word());
     let ids = match (scenario.family(), fault.symptom) {
-        ("leak" | "capacity", _) => Vec::new(),
+        ("capacity", _) => Vec::new(),
+        _ if matches!(scenario.rule(), Rule::Copies) => Vec::new(),
+        ("leak", Symptom::Error) if fault.message.contains("creating a stream: ") => {
+            vec!["capacity/streams-in-turn/ranks=2/total=1100".to_owned()]
+        }
+        ("leak", _) => Vec::new(),
         (_, Symptom::Error) => {
             let failed = STEPS.iter().filter(|(step, _)| fault.message.contains(step));
             failed.map(|(_, id)| (*id).to_owned()).collect()
         }
         (_, Symptom::Breach) if scenario.rule() == Rule::Release => {
-            ["leak/streams/ranks=2", "leak/allocations/ranks=2"].map(str::to_owned).into()
+            let calls = CALLS.iter().map(|&call| format!("calls/{}", call_name(call)));
+            let others = ["streams", "allocations", "copies-and-polls"].map(str::to_owned);
+            others.into_iter().chain(calls).map(|what| format!("leak/{what}/ranks=2")).collect()
         }
         // A call that outlasts its sync reads the next round's inputs.
-        (_, Symptom::WrongOutput) if scenario.rule() == Rule::AfterEarlierWork => {
-            vec![scenario.to_string().replace("after-earlier-work", "before-later-work")]
+        (_, Symptom::WrongOutput) if kind == Some(Kind::AfterEarlierWork) => {
+            vec![like(Kind::BeforeLaterWork)]
+        }
+        (_, Symptom::WrongOutput) if kind == Some(Kind::Reuse) => {
+            vec![like(Kind::BeforeLaterWork), like(Kind::AfterEarlierWork)]
         }
         ("split" | "lifecycle" | "fault", Symptom::WrongOutput) => vec![
             format!("order/after-earlier-work/all_reduce/ranks={ranks}"),
@@ -39,6 +56,21 @@ pub(super) fn simpler_scenarios(scenario: Case, fault: &Fault) -> Vec<Case> {
         _ => Vec::new(),
     };
     ids.iter().filter_map(|id| Case::parse(id)).collect()
+}
+
+/// The scenarios that build up on purpose what other cases build up by chance. They are tried in
+/// place of `case` if that passes on new ranks.
+pub(super) fn long_runs(case: Case, fault: &Fault) -> Vec<Case> {
+    let call = match case {
+        Case::Result(operation) => Some(operation.call),
+        Case::Scenario(Scenario { kind: Kind::ManyCalls, .. }) => return Vec::new(),
+        Case::Scenario(_) => fault.call.as_deref().and_then(Operation::parse).map(|it| it.call),
+    };
+    let many = call.map(|call| format!("order/many-calls/{}/ranks=2", call_name(call)));
+    // On a busy machine any rank may be late, and the world lies idle during some scenarios.
+    let waits = ["wait/idle/ranks=2/seconds=12", "wait/late-for-every-call/ranks=2/seconds=32"];
+    let waits = waits.into_iter().filter(|_| fault.symptom == Symptom::Error);
+    many.as_deref().into_iter().chain(waits).filter_map(Case::parse).collect()
 }
 
 #[cfg(test)]

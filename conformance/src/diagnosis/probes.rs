@@ -1,10 +1,15 @@
 //! The further runs that a diagnosis makes.
 
+use std::time::Duration;
+
 use crate::cases::Case;
 use crate::fault::{Fault, Symptom};
 use crate::protocol::Verdict;
 use crate::rule::Rule;
 use crate::supervisor::{Ending, Halt, Supervisor};
+
+/// Long enough for a case that works to show progress, unless the machine is very busy.
+const BRIEF_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Probes<'a, 'b> {
     supervisor: &'a mut Supervisor<'b>,
@@ -33,6 +38,20 @@ impl<'a, 'b> Probes<'a, 'b> {
             Ok(_) => None,
             Err(cause) => self.halt.replace(cause).and(None),
         }
+    }
+
+    /// Whether `case` seems to hang after `before`. That is the answer too where a further hang
+    /// would end the run.
+    pub(super) fn seems_to_hang(&mut self, before: &[Case], case: Case) -> bool {
+        if !self.supervisor.can_replace_ranks() {
+            return true;
+        }
+        self.supervisor.restart();
+        before.iter().for_each(|&earlier| drop(self.run(earlier)));
+        self.supervisor.brief_timeout = Some(BRIEF_TIMEOUT);
+        let hangs = self.run(case).is_some();
+        self.supervisor.brief_timeout = None;
+        hangs
     }
 
     /// Runs `before` and then `case` on new ranks, as a rerun command does.

@@ -9,9 +9,10 @@ use crate::fault::Fault;
 pub(super) type Probe<'a> = &'a mut dyn FnMut(Operation) -> Option<Fault>;
 
 /// Each takes away one condition. The op goes first, since the others may only matter with it.
-const SIMPLIFICATIONS: [fn(Operation) -> Operation; 7] = [
+const SIMPLIFICATIONS: [fn(Operation) -> Operation; 8] = [
     |case| Operation { op: Op::Sum, ..case },
     |case| Operation { in_place: false, ..case },
+    |case| Operation { apart_on_odd_ranks: false, ..case },
     |case| Operation { offset: Offset::Aligned, ..case },
     |case| Operation { values: Values::Exact, ..case },
     |case| Operation { traffic: Traffic::of(case.call)[0], ..case },
@@ -32,6 +33,7 @@ pub(super) fn has_conditions_of(other: &Operation, shrunk: &Operation) -> bool {
     same_call
         && (shrunk.op == Op::Sum || other.op == shrunk.op)
         && (!shrunk.in_place || other.in_place)
+        && (!shrunk.apart_on_odd_ranks || other.apart_on_odd_ranks)
         && (shrunk.offset == Offset::Aligned || other.offset != Offset::Aligned)
         && (shrunk.values == Values::Exact || other.values == shrunk.values)
         && (shrunk.traffic == Traffic::of(shrunk.call)[0] || other.traffic == shrunk.traffic)

@@ -1,6 +1,9 @@
 //! Compares a rank's memory after a call with its image, and says what is wrong.
 
+use std::borrow::Cow;
+
 use super::{Image, Origin, Output, Role, Segment, short_digest};
+use crate::cases::{Operation, Values};
 use crate::fault::{Fault, Symptom};
 use crate::oracle::{self, Expect, Sample, element, show};
 use crate::rule::Rule;
@@ -59,7 +62,7 @@ impl Image {
             let length = tile.len() / dtype.size();
             if !previous.starts_with(tile) {
                 previous = tile;
-                hasher.update(&(number as u64).to_le_bytes()).update(tile);
+                hasher.update(&(number as u64).to_le_bytes()).update(&self.with_one_nan(tile));
                 wrong_in_tile.clear();
                 let is_right = output.answers.is_empty() && output.after.starts_with(tile);
                 for index in (0..length).take_while(|_| !is_right) {
@@ -77,6 +80,19 @@ impl Image {
             }
         }
         wrong
+    }
+
+    /// Which NaN a reduction gives is not promised, so all have one digest.
+    fn with_one_nan<'a>(&self, tile: &'a [u8]) -> Cow<'a, [u8]> {
+        let Operation { dtype, values, .. } = self.operation;
+        if values != Values::NotFinite {
+            return tile.into();
+        }
+        let plain = |index| match element(dtype, tile, index) {
+            bits if Expect::Nan.judge(dtype, bits).is_some() => u64::MAX,
+            bits => bits,
+        };
+        oracle::pack(dtype, (0..tile.len() / dtype.size()).map(plain)).into()
     }
 
     fn answer(&self, output: &Output, index: usize) -> Expect {

@@ -4,7 +4,7 @@ use cclkit_adaptor::tables::KnownCall;
 use cclkit_adaptor::{Call, Direction};
 
 use super::{ALIGNMENT, Image, Origin, Output, Placed, Role, Segment};
-use crate::cases::{Offset, Operation, Values};
+use crate::cases::{Offset, Operation, Traffic, Values};
 use crate::key::Key;
 use crate::oracle::{Inputs, pack};
 
@@ -17,6 +17,7 @@ const REDUCED: usize = 0;
 const MOVED: usize = 1;
 const GUARDS: usize = 2;
 const TRAFFIC: usize = 3;
+const PLACES: usize = 4;
 
 /// The elements in a tile: a prime, so that no chunk of a round size can stand in for another.
 fn period(count: usize) -> usize {
@@ -27,14 +28,20 @@ fn period(count: usize) -> usize {
     }
 }
 
-/// Words that a protocol may take for "not yet written", for a flag or for a step's number. A
-/// quarter of the blocks hold only one of them.
+/// Words that a protocol may take for "not yet written", for a flag or for a step's number, and
+/// that a float unit would change. Some blocks hold only one of them, or long runs.
 fn sentinels(key: Key, bytes: usize) -> Vec<u8> {
     const WORDS: [u32; 9] =
         [0, u32::MAX, 0x8000_0000, 0x8000_8000, 0x7fc0_0000, 0x7f80_0001, 0xdead_beef, 1, 2];
-    let run = key.at(0).pick(&[1, 2, 4, usize::MAX]);
-    let word = |index: usize| key.at(1).at(index / run).pick(&WORDS).to_le_bytes();
-    (0..).flat_map(word).take(bytes).collect()
+    const LONG_WORDS: [u64; 4] = [1 << 63, 0x7ff0_0000_0000_0001, 0x7c01_7f81_7c01_7f81, 1];
+    let run = key.at(0).pick(&[1, 1, 2, 4, 32, 256, usize::MAX]);
+    let word = |index: usize| u64::from(key.at(1).at(index / run).pick(&WORDS));
+    let long_word = |index: usize| match key.at(2).at(2 * index / run) {
+        key if key.at(0).below(4) == 0 => 0,
+        key if key.at(0).below(4) == 1 => key.pick(&LONG_WORDS),
+        _ => word(2 * index) | word(2 * index + 1) << 32,
+    };
+    (0..).flat_map(|index| long_word(index).to_le_bytes()).take(bytes).collect()
 }
 
 /// How many blocks `rank` gives to a collective, and where each that it gets comes from.
@@ -81,13 +88,23 @@ impl Image {
     }
 
     fn lay_out_collective(&mut self, sends: usize, outputs: &[Origin]) {
-        let Operation { call, dtype, count, in_place, .. } = self.operation;
+        let Operation { call, dtype, count, in_place, offset, .. } = self.operation;
         let (rank, recvs, origin) = (self.rank, outputs.len(), |block: usize| outputs[block]);
-        if !in_place {
-            self.send = (sends > 0).then(|| self.begin_buffer(Direction::Send));
-            (0..sends).for_each(|block| self.push(count, Some(block), None));
-            self.recv = (recvs > 0).then(|| self.begin_buffer(Direction::Recv));
-            (0..recvs).for_each(|block| self.push(count, None, Some(origin(block))));
+        let is_odd = rank % 2 == 1;
+        if !in_place || is_odd && self.operation.apart_on_odd_ranks {
+            let mut sides = [Direction::Send, Direction::Recv];
+            if is_odd && offset == Offset::Adjacent {
+                sides.reverse();
+            }
+            for side in sides {
+                if side == Direction::Send {
+                    self.send = (sends > 0).then(|| self.begin_buffer(side));
+                    (0..sends).for_each(|block| self.push(count, Some(block), None));
+                } else {
+                    self.recv = (recvs > 0).then(|| self.begin_buffer(side));
+                    (0..recvs).for_each(|block| self.push(count, None, Some(origin(block))));
+                }
+            }
             return;
         }
         let blocks = sends.max(recvs);
@@ -113,6 +130,9 @@ impl Image {
             traffic.messages(ranks, count, self.key.at(TRAFFIC)).into_iter().enumerate().collect();
         if traffic.is_scattered() {
             messages.reverse();
+        } else if traffic == Traffic::Shuffled {
+            let key = self.key.at(PLACES).at(self.rank).at(direction as usize);
+            messages.sort_by_key(|&(order, _)| key.at(order).bits());
         }
         let start = self.begin_buffer(direction);
         for (order, message) in messages {
@@ -123,7 +143,7 @@ impl Image {
             if own != self.rank {
                 continue;
             }
-            if traffic.is_scattered() {
+            if traffic.has_gaps() {
                 self.guard_up_to(self.bytes + (1 + peer % 3) * dtype.size());
             } else if call != Call::AllToAllV && self.bytes > start {
                 self.begin_buffer(direction);
@@ -147,8 +167,13 @@ impl Image {
     fn begin_buffer(&mut self, side: Direction) -> usize {
         let Operation { dtype, ranks, offset, .. } = self.operation;
         let is_output = side == Direction::Recv;
+        // Messages touch on only one of two neighbours, so that joining them shows.
+        let may_touch =
+            self.bytes > 0 && (self.transfers.is_empty() || self.rank.is_multiple_of(2));
         let elements = match offset {
-            Offset::Aligned => 0,
+            Offset::Adjacent if may_touch => return self.bytes,
+            Offset::Aligned | Offset::Adjacent => 0,
+            Offset::Even => 2 + 2 * ((self.rank + usize::from(is_output)) % 4),
             Offset::Mixed => 1 + 2 * ((self.rank + usize::from(is_output)) % 4),
             Offset::Input => usize::from(!is_output),
             Offset::Output => usize::from(is_output),
@@ -180,6 +205,8 @@ impl Image {
         let output = output.map(|origin| self.output(origin, count));
         let before = match (input, &output) {
             (Some(block), _) => self.input_tile(self.rank, block, count),
+            // These bits are NaN in every format, which spoils an output that is multiplied by zero.
+            (None, Some(output)) if self.starts_as_nan() => vec![0xff; output.after.len()],
             (None, Some(output)) => output.after.iter().map(|byte| byte ^ POISON).collect(),
             (None, None) => unreachable!("every block is an input or an output"),
         };
@@ -187,6 +214,11 @@ impl Image {
         let role = output.map_or(Role::Input, Role::Output);
         self.segments.push(Segment { start, bytes, before, role });
         self.bytes += bytes;
+    }
+
+    fn starts_as_nan(&self) -> bool {
+        let Operation { call, dtype, values, .. } = self.operation;
+        call.reduces() && dtype.is_float() && values == Values::Sentinels
     }
 
     pub(super) fn input_tile(&self, rank: usize, block: usize, count: usize) -> Vec<u8> {

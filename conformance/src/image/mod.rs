@@ -80,12 +80,25 @@ impl Image {
         self.inputs.as_ref().map_or(0, |inputs| inputs.reduction.factors[self.rank])
     }
 
+    /// Whether one of its messages brings data from `peer`.
+    pub(crate) fn receives_from(&self, peer: usize) -> bool {
+        let brings =
+            |it: &Placed| it.direction == Direction::Recv && it.peer == peer && it.count > 0;
+        self.transfers.iter().any(brings)
+    }
+
     /// The stretches between the guards.
     pub(crate) fn buffers(&self) -> Vec<Range<usize>> {
         let runs = self.segments.split(|segment| matches!(segment.role, Role::Guard));
         let range =
             |run: &[Segment]| Some(run.first()?.start..run.last().map(|it| it.start + it.bytes)?);
         runs.filter_map(range).collect()
+    }
+
+    /// The stretches that are no part of any buffer.
+    pub(crate) fn guards(&self) -> impl Iterator<Item = Range<usize>> {
+        let guards = self.segments.iter().filter(|segment| matches!(segment.role, Role::Guard));
+        guards.map(|guard| guard.start..guard.start + guard.bytes)
     }
 
     /// Writes the inputs, the guards and the poison that outputs start with.

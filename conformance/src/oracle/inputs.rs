@@ -34,6 +34,9 @@ impl Inputs {
     pub(crate) fn new(operation: Operation, key: Key) -> Self {
         let factor = |rank| match Format::of(operation.dtype) {
             Some(format) => format.encode(float_factor(&operation, format, key, rank).0),
+            None if operation.values == Values::Sentinels => {
+                plain_factor(&operation, key, rank).cast_unsigned() & mask(operation.dtype)
+            }
             None => (key.at(0).at(rank).bits() | 1) & mask(operation.dtype),
         };
         let factors = (0..operation.ranks).map(factor).collect();
@@ -54,8 +57,12 @@ impl Inputs {
         let part = (rank + index + block) % self.operation.ranks;
         // The last rank has nothing else, as one with no gradient would.
         let is_zero = own.at(1).below(2) == 0 || rank > 0 && rank == self.operation.ranks - 1;
-        if self.operation.values == Values::Sentinels && is_zero {
+        let Operation { values, op, .. } = self.operation;
+        if values == Values::Sentinels && op != Op::PreMulSum && is_zero {
             return self.zero(part);
+        }
+        if values == Values::Close {
+            return self.close(shared, own);
         }
         let Some(format) = Format::of(self.operation.dtype) else {
             return self.integer(shared, own) & mask(self.operation.dtype);
@@ -65,7 +72,6 @@ impl Inputs {
         {
             return bits;
         }
-        let values = self.operation.values;
         if values == Values::Subnormal {
             return self.subnormal(format, own);
         }
@@ -75,6 +81,9 @@ impl Inputs {
             }
             _ if values == Values::Overflow => self.exact_term(format, shared, rank, part),
             KnownOp::Min | KnownOp::Max => comparable(format, shared, own),
+            KnownOp::Prod if values == Values::Sentinels => {
+                factor_of_product(format, values, own, part).abs()
+            }
             KnownOp::Prod => factor_of_product(format, values, own, part),
             _ if values == Values::Exact || values == Values::Sentinels => {
                 self.exact_term(format, shared, rank, part)
@@ -88,6 +97,19 @@ impl Inputs {
         let Operation { dtype, op, .. } = self.operation;
         let is_negative = dtype.is_float() && op == Op::Sum && part % 2 == 1;
         u64::from(is_negative) << (8 * dtype.size() - 1)
+    }
+
+    /// One number, with some of its lowest bits drawn anew for each rank.
+    fn close(&self, shared: Key, own: Key) -> u64 {
+        let dtype = self.operation.dtype;
+        let (bits, free) = match Format::of(dtype) {
+            Some(format) => {
+                (format.encode(comparable(format, shared, shared)), format.precision as usize - 1)
+            }
+            None => (shared.at(0).bits() & mask(dtype), 8 * dtype.size()),
+        };
+        let drawn = shared.at(1).pick(&[free / 2, 1 + shared.below(free)]).max(1);
+        bits ^ own.bits() >> (64 - drawn)
     }
 
     fn integer(&self, shared: Key, own: Key) -> u64 {
@@ -142,8 +164,17 @@ impl Inputs {
     }
 }
 
+/// The factors for which a library may take a shortcut. No two neighbours both have zero.
+fn plain_factor(operation: &Operation, key: Key, rank: usize) -> i64 {
+    let factors = &[1, -1, 0][..operation.ranks.clamp(1, 2) + 1];
+    factors[(rank + key.at(0).below(3)) % factors.len()]
+}
+
 /// A rank's factor. For exact values it is an odd number times a power of two, which follow.
 fn float_factor(operation: &Operation, format: Format, key: Key, rank: usize) -> (f64, usize, i32) {
+    if operation.values == Values::Sentinels && operation.op == Op::PreMulSum {
+        return (plain_factor(operation, key, rank) as f64, 1, 0);
+    }
     let key = key.at(0).at(rank);
     if operation.values != Values::Exact {
         return (signed(significand(format, key) / 2.0, key), 1, 0);

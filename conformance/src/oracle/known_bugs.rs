@@ -93,8 +93,9 @@ pub(crate) fn recognise(right: &Reduction, count: usize, samples: &[Sample]) -> 
     consider("the old contents of the output are included in the result", explains(&onto_old));
     if dtype.is_float() {
         let coarse = right.as_coarse_as(DType::BF16);
+        let is_finer = dtype.size() >= 4 || dtype == DType::F16;
         let is_close = explains(&|sample| coarse.of(&sample.column));
-        consider(NARROWER, dtype.size() >= 4 && samples.len() > 3 && is_close);
+        consider(NARROWER, is_finer && samples.len() > 3 && is_close);
     } else if op == Op::Sum {
         let least = dtype.integer(mask(dtype) / 2 + 1).min(0);
         let most = least + i128::from(mask(dtype));

@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use super::fenced::{FENCED_BYTES, Fenced};
 use crate::cases::Traffic;
 use crate::image::{ALIGNMENT, Checked, Image, Placed};
+use crate::key::Key;
 
 /// Fresh pages are slow, so an arena grows in a few large steps.
 const CAPACITIES: [usize; 4] = [4 << 20, 20 << 20, 80 << 20, 257 << 20];
@@ -60,9 +61,57 @@ pub(super) struct Staged<'arena> {
     pub(super) image: Image,
     device: *mut u8,
     host: *mut u8,
-    /// During a call at an edge, the buffers that lie elsewhere.
-    moved: Mutex<Vec<(Range<usize>, *mut u8)>>,
+    /// During a call, the buffers that lie elsewhere.
+    moved: Mutex<Vec<Moved>>,
     arena: PhantomData<&'arena mut Arena>,
+}
+
+#[derive(Clone)]
+struct Moved {
+    buffer: Range<usize>,
+    away: *mut u8,
+    /// How many bytes before it `all_to_all_v` counts its offsets from.
+    lead: usize,
+}
+
+/// Images that lie one after the other, so that one copy moves them all.
+pub(super) struct Run<'a>(&'a Staged<'a>, usize);
+
+impl<'a> Run<'a> {
+    /// `staged` are neighbours in an arena, and none has been moved.
+    pub(super) fn of(staged: &'a [Staged<'a>]) -> Self {
+        let (first, bytes) = (&staged[0], staged.iter().map(|it| it.image.bytes).sum());
+        let is_last = |it: &Staged<'_>| {
+            it.host.wrapping_add(it.image.bytes) == first.host.wrapping_add(bytes)
+                && it.device.wrapping_add(it.image.bytes) == first.device.wrapping_add(bytes)
+        };
+        assert!(staged.last().is_some_and(is_last), "the images are adjacent");
+        Self(first, bytes)
+    }
+
+    pub(super) fn contents(&self) -> &'a [u8] {
+        // SAFETY: the arena holds these bytes, and by the module's discipline nothing else uses them.
+        unsafe { std::slice::from_raw_parts(self.0.host, self.1) }
+    }
+
+    /// Keep `contents` until the stream has been synced.
+    pub(super) fn upload(&self, contents: &[u8], stream: &Stream) -> Result<()> {
+        assert!(contents.len() == self.1, "the contents are those of the images");
+        copy(CopyKind::ToDevice, self.0.device, contents.as_ptr(), self.1, stream)
+    }
+
+    pub(super) fn download(&self, stream: &Stream) -> Result<()> {
+        copy(CopyKind::ToHost, self.0.host, self.0.device, self.1, stream)
+    }
+}
+
+fn copy(kind: CopyKind, to: *mut u8, from: *const u8, bytes: usize, stream: &Stream) -> Result<()> {
+    if to.cast_const() == from {
+        return Ok(());
+    }
+    // SAFETY: the callers in this module pass ranges that hold so many bytes, and that stay until
+    // the stream has been synced.
+    unsafe { stream.copy(Memcpy::new(kind, to.cast(), from.cast(), bytes)) }
 }
 
 /// A graph that holds one image's operation.
@@ -96,6 +145,8 @@ impl Edge {
 
 // SAFETY: the pointers are into an arena, which any thread may use under the module's discipline.
 unsafe impl Sync for Staged<'_> {}
+// SAFETY: as above.
+unsafe impl Send for Staged<'_> {}
 
 impl Staged<'_> {
     /// Does without the mirror. Only for a device that declares `HostMemory`.
@@ -130,6 +181,14 @@ impl Staged<'_> {
         self.image.check(unsafe { std::slice::from_raw_parts(self.host, self.image.bytes) })
     }
 
+    /// Makes the mirror differ from the image, so that a copy which leaves bytes out shows.
+    pub(super) fn wipe_mirror(&self) {
+        if self.host != self.device {
+            // SAFETY: as in `fill`.
+            unsafe { self.host.write_bytes(0, self.image.bytes) };
+        }
+    }
+
     /// All of the image, as it is on the host.
     pub(super) fn contents(&self) -> Vec<u8> {
         // SAFETY: as in `fill`.
@@ -159,25 +218,32 @@ impl Staged<'_> {
     }
 
     pub(super) fn upload(&self, stream: &Stream) -> Result<()> {
-        self.copy(CopyKind::ToDevice, self.device, self.host, stream)
+        self.upload_from(self, stream)
+    }
+
+    /// Overwrites this with the mirror of `source`.
+    pub(super) fn upload_from(&self, source: &Self, stream: &Stream) -> Result<()> {
+        assert!(source.image.bytes >= self.image.bytes, "the source covers the image");
+        copy(CopyKind::ToDevice, self.device, source.host, self.image.bytes, stream)
     }
 
     pub(super) fn download(&self, stream: &Stream) -> Result<()> {
-        self.copy(CopyKind::ToHost, self.host, self.device, stream)
+        copy(CopyKind::ToHost, self.host, self.device, self.image.bytes, stream)
     }
 
     /// Overwrites this with `source`, on the device.
     pub(super) fn copy_from(&self, source: &Self, stream: &Stream) -> Result<()> {
         assert!(source.image.bytes >= self.image.bytes, "the source covers the image");
-        self.copy(CopyKind::OnDevice, self.device, source.device, stream)
+        copy(CopyKind::OnDevice, self.device, source.device, self.image.bytes, stream)
     }
 
-    fn copy(&self, kind: CopyKind, to: *mut u8, from: *mut u8, stream: &Stream) -> Result<()> {
-        if to == from {
-            return Ok(());
-        }
-        // SAFETY: both hold the image's bytes, and stay until the stream has been synced.
-        unsafe { stream.copy(Memcpy::new(kind, to.cast(), from.cast(), self.image.bytes)) }
+    /// As [`copy_from`](Self::copy_from), but leaves the buffers alone.
+    pub(super) fn copy_guards_from(&self, source: &Self, stream: &Stream) -> Result<()> {
+        assert!(source.image.bytes >= self.image.bytes, "the source covers the image");
+        self.image.guards().try_for_each(|guard| {
+            let [to, from] = [self, source].map(|it| it.device.wrapping_add(guard.start));
+            copy(CopyKind::OnDevice, to, from, guard.len(), stream)
+        })
     }
 
     /// Makes this rank's part of the operation.
@@ -192,6 +258,7 @@ impl Staged<'_> {
                         listed.sort_by_key(|it| it.direction == Direction::Send)
                     }
                     Traffic::MixedDtypes => listed = self.in_order(),
+                    Traffic::Random => listed = self.interleaved(),
                     _ => {}
                 }
                 let transfers: Vec<_> = listed.into_iter().map(|it| self.whole(it)).collect();
@@ -213,22 +280,35 @@ impl Staged<'_> {
     ) -> Result<()> {
         let buffers = self.image.buffers();
         assert!(buffers.len() <= fences.len() && buffers.iter().all(|it| it.len() <= FENCED_BYTES));
-        let place = |(buffer, fenced): (Range<usize>, &Fenced)| match edge {
-            Edge::Start => (buffer, fenced.start()),
-            Edge::End => (buffer.clone(), fenced.start().wrapping_add(FENCED_BYTES - buffer.len())),
+        let place = |(buffer, fenced): (Range<usize>, &Fenced)| {
+            let skipped = if matches!(edge, Edge::End) { FENCED_BYTES - buffer.len() } else { 0 };
+            Moved { buffer, away: fenced.start().wrapping_add(skipped), lead: 0 }
         };
-        let moved: Vec<_> = buffers.into_iter().zip(fences).map(place).collect();
-        let copy = |to: *mut u8, from: *mut u8, bytes| {
-            // SAFETY: both hold the buffer, and stay until the stream has been synced.
-            unsafe { stream.copy(Memcpy::new(CopyKind::OnDevice, to.cast(), from.cast(), bytes)) }
-        };
-        let home = |buffer: &Range<usize>| self.device.wrapping_add(buffer.start);
-        moved.iter().try_for_each(|(buffer, away)| copy(*away, home(buffer), buffer.len()))?;
+        self.call_moved(buffers.into_iter().zip(fences).map(place).collect(), comm, stream)
+    }
+
+    /// Makes the call with one buffer moved `lead` bytes into `memory`, and moves it back.
+    pub(super) fn call_far(
+        &self,
+        buffer: Range<usize>,
+        (memory, lead): (&Memory, usize),
+        comm: &Communicator,
+        stream: &Stream,
+    ) -> Result<()> {
+        assert!(buffer.end <= self.image.bytes && lead + buffer.len() <= memory.bytes());
+        let away = memory.as_ptr().cast::<u8>().wrapping_add(lead);
+        self.call_moved(vec![Moved { buffer, away, lead }], comm, stream)
+    }
+
+    fn call_moved(&self, moved: Vec<Moved>, comm: &Communicator, stream: &Stream) -> Result<()> {
+        let home = |it: &Moved| self.device.wrapping_add(it.buffer.start);
+        let copy = |to, from: *mut u8, bytes| copy(CopyKind::OnDevice, to, from, bytes, stream);
+        moved.iter().try_for_each(|it| copy(it.away, home(it), it.buffer.len()))?;
         self.moved.lock().clone_from(&moved);
         let outcome = self.call(comm, stream);
         self.moved.lock().clear();
         outcome?;
-        moved.iter().try_for_each(|(buffer, away)| copy(home(buffer), *away, buffer.len()))
+        moved.iter().try_for_each(|it| copy(home(it), it.away, it.buffer.len()))
     }
 
     /// Makes one call on `elements` of a ring's messages, or of a collective's first block.
@@ -286,6 +366,20 @@ impl Staged<'_> {
         transfers
     }
 
+    /// In an order of the rank's own, which keeps that of each peer and direction.
+    fn interleaved(&self) -> Vec<&Placed> {
+        let transfers = &self.image.transfers;
+        let key = Key::of(self.image.rank as u64, "listing").at(self.image.operation.count);
+        let line = |it: &Placed| (it.peer, it.direction as usize);
+        let mut listed = Vec::from_iter(transfers);
+        listed.sort_by_cached_key(|placed| {
+            let before = transfers.iter().filter(|it| line(it) == line(placed));
+            let before = before.filter(|it| it.order <= placed.order);
+            before.map(|it| 1 + key.at(it.order).at(line(it).1).below(100)).sum::<usize>()
+        });
+        listed
+    }
+
     fn whole(&self, placed: &Placed) -> Transfer {
         let (buffer, operation) = (self.at(Some(placed.start)), &self.image.operation);
         let (count, dtype) = match operation.traffic {
@@ -302,8 +396,8 @@ impl Staged<'_> {
 
     fn at(&self, start: Option<usize>) -> *mut c_void {
         let Some(start) = start else { return std::ptr::null_mut() };
-        match self.moved.lock().iter().find(|(buffer, _)| buffer.contains(&start)) {
-            Some((buffer, away)) => away.wrapping_add(start - buffer.start).cast(),
+        match self.moved.lock().iter().find(|it| it.buffer.contains(&start)) {
+            Some(Moved { buffer, away, .. }) => away.wrapping_add(start - buffer.start).cast(),
             None => self.device.wrapping_add(start).cast(),
         }
     }
@@ -327,12 +421,14 @@ impl Staged<'_> {
         let Image { operation, send, recv, transfers, .. } = &self.image;
         let side = |direction, buffer: Option<usize>| {
             let (mut counts, mut offsets) = (vec![0; operation.ranks], vec![0; operation.ranks]);
+            let is_this = |it: &&Moved| Some(it.buffer.start) == buffer;
+            let lead = self.moved.lock().iter().find(is_this).map_or(0, |it| it.lead);
             for placed in transfers.iter().filter(|placed| placed.direction == direction) {
                 counts[placed.peer] = placed.count;
                 offsets[placed.peer] =
-                    (placed.start - buffer.unwrap_or(0)) / operation.dtype.size();
+                    (lead + placed.start - buffer.unwrap_or(0)) / operation.dtype.size();
             }
-            (self.at(buffer), counts, offsets)
+            (self.at(buffer).wrapping_byte_sub(lead), counts, offsets)
         };
         let (mut out, mut back) = (side(Direction::Send, *send), side(Direction::Recv, *recv));
         let call =

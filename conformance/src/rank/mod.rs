@@ -17,7 +17,7 @@ use rustix::process::{Resource, Rlimit, Signal, set_parent_process_death_signal,
 use self::link::Link;
 use self::memory::Arena;
 use self::rig::{Rig, Skip};
-use crate::cases::Case;
+use crate::cases::{Case, Kind};
 use crate::key::Key;
 use crate::protocol::{
     Equipment, Order, Outcome, RANK_SOCKET_VARIABLE, RANK_VARIABLE, Reply, Setup, State, Verdict,
@@ -80,7 +80,7 @@ fn serve_world(link: &'static Link, setup: &Setup) {
     if setup.traces_crashes {
         crash::trace(link);
     }
-    let rig = match Rig::join(link, setup) {
+    let mut rig = match Rig::join(link, setup) {
         Ok(rig) => rig,
         Err(error) => {
             let verdict = match error.kind() {
@@ -100,6 +100,15 @@ fn serve_world(link: &'static Link, setup: &Setup) {
         let result = match Case::parse(&id).expect("the supervisor sends ids of cases") {
             Case::Result(operation) => rig.run(&mut arena, operation, key).map(Some),
             Case::Scenario(scenario) => {
+                // These two begin with what no scenario can do to the rig that it borrows.
+                if scenario.kind == Kind::FirstIsDropped {
+                    scenarios::warm_up(&rig, &mut arena, scenario, key);
+                    rig.outlive_world();
+                } else if scenario.kind == Kind::StartOver {
+                    scenarios::warm_up(&rig, &mut arena, scenario, key);
+                    arena = Arena::default();
+                    rig = rig.start_over();
+                }
                 scenarios::run(&rig, &mut arena, scenario, key).map(|()| None)
             }
         };

@@ -69,6 +69,23 @@ impl Rig {
         Self { world, stream, rank, ranks, setup, signals_at_start: Signals::now(), ..*self }
     }
 
+    /// Moves to a new communicator, and drops the one that it had.
+    pub(super) fn outlive_world(&mut self) {
+        let (world, stream) = (self.new_world(), self.new_stream());
+        self.link.doing("dropping a communicator", None);
+        self.world = world;
+        self.stream = stream;
+    }
+
+    /// Closes the device, which nothing else may hold, and opens it again.
+    pub(super) fn start_over(self) -> Self {
+        let Self { link, world, stream, setup, float_mode_at_start, signals_at_start, .. } = self;
+        link.doing("closing its device", None);
+        drop((world, stream));
+        link.barrier();
+        Self { float_mode_at_start, signals_at_start, ..link.must(Self::join(link, &setup)) }
+    }
+
     /// Runs a results case.
     pub(super) fn run(
         &self,
@@ -88,8 +105,11 @@ impl Rig {
         let [mut staged] = self.place_each(arena, [Image::new(operation, self.rank, key)]);
         self.spare_copies(&mut staged);
         self.load([&staged]);
+        // Reading the signals takes longer than a small call, so larger worlds do without.
+        let (mode, signals) = (float_mode(), (self.ranks <= 4).then(Signals::now));
         self.call(&staged, &self.world, &self.stream);
         self.sync(&self.stream);
+        self.expect_thread_as_it_was(mode, signals);
         self.fetch([&staged]);
         let checked = staged.check();
         checked.fault.into_iter().for_each(|it| self.link.note_fault(self.with_cause(it, &staged)));
@@ -97,28 +117,55 @@ impl Rig {
         Ok(Evidence { inputs, outputs: checked.digest, error: checked.error, exact })
     }
 
+    fn expect_thread_as_it_was(&self, mode: Option<u64>, signals: Option<Signals>) {
+        let breach = |rule, change: &str| {
+            let message = format!("after the call, {change}");
+            self.link.note_fault(Fault::new(Symptom::Breach, message).under(rule));
+        };
+        if float_mode() != mode {
+            breach(Rule::FloatMode, "the thread has another floating-point mode");
+        }
+        signals
+            .and_then(|before| before.change(true))
+            .into_iter()
+            .for_each(|change| breach(Rule::Signals, &change));
+    }
+
     /// A wrong output may only be the effect of a fault that is not in the call's arithmetic.
     fn with_cause(&self, fault: Fault, staged: &Staged<'_>) -> Fault {
         // Thousands of cases may fail. A diagnosis has new ranks, and so gets the longer wait.
         static LOOKS: AtomicUsize = AtomicUsize::new(0);
-        if fault.symptom != Symptom::WrongOutput {
-            return fault;
-        }
         let is_early = LOOKS.fetch_add(1, Ordering::Relaxed) < 3;
-        std::thread::sleep(Duration::from_millis(if is_early { 40 } else { 1 }));
+        let settle = || std::thread::sleep(Duration::from_millis(if is_early { 40 } else { 1 }));
+        settle();
         self.fetch([staged]);
         let is_inexact = matches!(
             staged.image.operation.values,
             Values::Rounding | Values::Subnormal | Values::Overflow
         );
-        let (rule, shape) = if staged.check().fault.is_none() {
+        let is_output = fault.symptom == Symptom::WrongOutput;
+        let (rule, shape) = if is_output && staged.check().fault.is_none() {
             (Rule::BeforeLaterWork, "the output was complete only after the stream's sync")
-        } else if is_inexact && float_mode() != self.float_mode_at_start {
+        } else if is_output && is_inexact && float_mode() != self.float_mode_at_start {
             (Rule::FloatMode, "the thread's floating-point mode was changed")
+        } else if is_early && !self.survives_copies(staged, settle) {
+            (Rule::Copies, "the data changes when it is only copied to the device and back")
         } else {
             return fault;
         };
         Fault { shape: Some(shape.to_owned()), ..fault.under(rule) }
+    }
+
+    /// `settle` gives the copies time, in case it is the sync that does not wait.
+    fn survives_copies(&self, staged: &Staged<'_>, settle: impl Fn()) -> bool {
+        settle();
+        self.load([staged]);
+        settle();
+        let loaded = blake3::hash(&staged.contents());
+        staged.wipe_mirror();
+        self.fetch([staged]);
+        settle();
+        blake3::hash(&staged.contents()) == loaded
     }
 
     pub(super) fn spare_copies(&self, staged: &mut Staged<'_>) {
@@ -193,6 +240,12 @@ impl Rig {
         self.link.must(thread.map_err(|cause| Error::system("starting a thread", cause)))
     }
 
+    /// Runs `body` on a thread that has never entered the adaptor.
+    pub(super) fn on_new_thread<T: Send>(&self, body: impl FnOnce() -> T + Send) -> T {
+        let outcome = std::thread::scope(|scope| self.spawn(scope, body).join());
+        outcome.expect("a failure ends the rank without a panic")
+    }
+
     pub(super) fn new_stream(&self) -> Stream {
         self.link.doing("creating a stream", None);
         self.link.must(self.world.device().create_stream())
@@ -213,6 +266,16 @@ impl Rig {
             let reason = format!("the case does not fit in the device's memory: {error}");
             self.link.retire(Verdict::Skipped(reason), State::Stopped)
         })
+    }
+
+    pub(super) fn place_sparing_copies<'a>(
+        &self,
+        arena: &'a mut Arena,
+        images: Vec<Image>,
+    ) -> Vec<Staged<'a>> {
+        let mut staged = self.place(arena, images);
+        staged.iter_mut().for_each(|staged| self.spare_copies(staged));
+        staged
     }
 
     pub(super) fn place_each<'a, const N: usize>(

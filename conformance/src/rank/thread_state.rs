@@ -12,7 +12,9 @@ use signal_hook::low_level::signal_name;
 const DIAGNOSTIC_SIGNALS: [c_int; 6] = [SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGHUP];
 
 fn signals() -> impl Iterator<Item = c_int> {
-    (1..32).filter(|&signal| signal != libc::SIGKILL && signal != libc::SIGSTOP)
+    // Libraries that take a real-time signal take one of the first few, or the last.
+    let real_time = (libc::SIGRTMIN()..libc::SIGRTMIN() + 4).chain([libc::SIGRTMAX()]);
+    (1..32).chain(real_time).filter(|&signal| signal != libc::SIGKILL && signal != libc::SIGSTOP)
 }
 
 /// The control bits for rounding, subnormals and traps, where this knows the processor's.
@@ -38,8 +40,26 @@ pub(super) fn float_mode() -> Option<u64> {
     None
 }
 
-/// Runs `body` while the thread rounds toward zero. No verdict may rest on its arithmetic.
-pub(super) fn while_rounding_toward_zero(body: impl FnOnce()) {
+/// Turns flushing to zero on or off, where this knows how.
+fn set_flushing(is_on: bool) {
+    let Some(mode) = float_mode() else { return };
+    #[cfg(target_arch = "x86_64")]
+    {
+        let vector = mode as u32 & !0x8040 | if is_on { 0x8040 } else { 0 };
+        // SAFETY: it only reads the variable, and the caller's code does not depend on the mode.
+        unsafe { std::arch::asm!("ldmxcsr [{}]", in(reg) &raw const vector, options(nostack)) };
+    }
+    #[cfg(target_arch = "aarch64")]
+    {
+        let control = mode & !(1 << 24) | u64::from(is_on) << 24;
+        // SAFETY: it touches no memory, and the caller's code does not depend on the mode.
+        unsafe { std::arch::asm!("msr fpcr, {}", in(reg) control, options(nomem, nostack)) };
+    }
+}
+
+/// Runs `body` while the thread rounds toward zero and flushes subnormal numbers. No verdict may
+/// rest on its arithmetic.
+pub(super) fn in_another_float_mode(body: impl FnOnce()) {
     unsafe extern "C" {
         safe fn fegetround() -> c_int;
         fn fesetround(mode: c_int) -> c_int;
@@ -49,7 +69,9 @@ pub(super) fn while_rounding_toward_zero(body: impl FnOnce()) {
     // SAFETY: it touches no memory, and `body` does not depend on the mode.
     let set = |mode| unsafe { fesetround(mode) };
     set(toward_zero);
+    set_flushing(true);
     body();
+    set_flushing(false);
     set(before);
 }
 
@@ -76,13 +98,18 @@ impl Signals {
     /// What has changed since. A library's start may take the diagnostic signals.
     pub(super) fn change(&self, spans_start: bool) -> Option<String> {
         self.0.iter().zip(Self::now().0).find_map(|(&(signal, before, was_blocked), now)| {
-            let name = signal_name(signal).map_or_else(|| format!("signal {signal}"), Into::into);
+            let name =
+                || signal_name(signal).map_or_else(|| format!("signal {signal}"), Into::into);
             let may_be_taken = spans_start && DIAGNOSTIC_SIGNALS.contains(&signal);
             if before.sa_sigaction != now.1.sa_sigaction && !may_be_taken {
-                return Some(format!("{name} has another handler"));
+                return Some(format!("{} has another handler", name()));
+            }
+            let flags = |it: libc::sigaction| it.sa_flags & (libc::SA_RESTART | libc::SA_SIGINFO);
+            if flags(before) != flags(now.1) && !may_be_taken {
+                return Some(format!("the handler of {} has other flags", name()));
             }
             let state = if now.2 { "blocked" } else { "no longer blocked" };
-            (was_blocked != now.2).then(|| format!("{name} is {state}"))
+            (was_blocked != now.2).then(|| format!("{} is {state}", name()))
         })
     }
 
@@ -117,6 +144,20 @@ impl Signals {
         }
     }
 
+    /// Runs `body` while the thread blocks every signal that a crash does not raise.
+    pub(super) fn while_blocked(body: impl FnOnce(&Self)) {
+        // SAFETY: zeros are a valid set, and these calls touch only the two sets.
+        unsafe {
+            let [mut blocked, mut before]: [libc::sigset_t; 2] = std::mem::zeroed();
+            for signal in signals().filter(|signal| !DIAGNOSTIC_SIGNALS.contains(signal)) {
+                libc::sigaddset(&raw mut blocked, signal);
+            }
+            libc::pthread_sigmask(libc::SIG_BLOCK, &raw const blocked, &raw mut before);
+            body(&Self::now());
+            libc::pthread_sigmask(libc::SIG_SETMASK, &raw const before, std::ptr::null_mut());
+        }
+    }
+
     /// Runs `body` while every signal has a handler of the program's own.
     pub(super) fn with_own_handlers(body: impl FnOnce(&Self)) {
         let set = |signal, action: &libc::sigaction| {
@@ -128,7 +169,7 @@ impl Signals {
             // A crash then repeats itself with no handler, and so ends the rank.
             let once = if DIAGNOSTIC_SIGNALS.contains(&signal) { libc::SA_RESETHAND } else { 0 };
             action.sa_sigaction = ignore as extern "C" fn(c_int) as usize;
-            action.sa_flags = libc::SA_RESTART | once;
+            action.sa_flags = libc::SA_RESTART | libc::SA_SIGINFO | once;
             set(signal, &action);
         }
         body(&Self::now());

@@ -22,7 +22,7 @@ use self::overlap::Overlap;
 pub(crate) use self::process::{Process, Tail};
 use self::rank_group::{Interrupted, RankGroup};
 pub use self::wrapper::Wrapper;
-use crate::cases::{Case, Kind, Values};
+use crate::cases::{Case, Kind};
 use crate::fault::{Fault, Symptom};
 use crate::image::short_digest;
 use crate::launched::{Job, ProxiedRank};
@@ -30,12 +30,17 @@ use crate::protocol::{Equipment, Evidence, Order, Outcome, Place, Setup, Verdict
 use crate::report::{DeviceInfo, Route};
 use crate::rule::Rule;
 
-/// What launchers tell a process: its rank, local rank and world size.
-const LAUNCHER_VARIABLES: [[&str; 3]; 4] = [
-    ["RANK", "LOCAL_RANK", "WORLD_SIZE"],
-    ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_SIZE"],
-    ["PMI_RANK", "MPI_LOCALRANKID", "PMI_SIZE"],
-    ["SLURM_PROCID", "SLURM_LOCALID", "SLURM_NTASKS"],
+/// What launchers tell a process: its rank, local rank, world size and local world size.
+const LAUNCHER_VARIABLES: [[&str; 4]; 4] = [
+    ["RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"],
+    [
+        "OMPI_COMM_WORLD_RANK",
+        "OMPI_COMM_WORLD_LOCAL_RANK",
+        "OMPI_COMM_WORLD_SIZE",
+        "OMPI_COMM_WORLD_LOCAL_SIZE",
+    ],
+    ["PMI_RANK", "MPI_LOCALRANKID", "PMI_SIZE", "MPI_LOCALNRANKS"],
+    ["SLURM_PROCID", "SLURM_LOCALID", "SLURM_NTASKS", "SLURM_NTASKS_PER_NODE"],
 ];
 
 /// An adaptor may crash in thousands of cases, and a diagnosis asks for backtraces anew.
@@ -98,6 +103,8 @@ pub(crate) struct Supervisor<'a> {
     crashes: usize,
     /// The cases that the latest ranks were given.
     pub(crate) history: Vec<Case>,
+    /// In place of the setup's, for a run that only has to show whether a case still hangs.
+    pub(crate) brief_timeout: Option<Duration>,
     pub(crate) wrapper: Option<&'a Wrapper>,
     /// That of the first rank that joined.
     pub(crate) equipment: Option<Equipment>,
@@ -126,6 +133,7 @@ impl<'a> Supervisor<'a> {
             overlap: Overlap::new(),
             crashes: 0,
             history: Vec::new(),
+            brief_timeout: None,
             wrapper,
             equipment,
             devices,
@@ -185,6 +193,10 @@ impl<'a> Supervisor<'a> {
         (self.group, self.crashes) = (None, 0);
     }
 
+    pub(crate) fn can_replace_ranks(&self) -> bool {
+        self.job.is_none_or(Job::restarts_ranks)
+    }
+
     fn most_on_a_host(&self, ranks: usize) -> usize {
         self.job.map_or(ranks, |job| job.most_on_a_host(ranks))
     }
@@ -192,6 +204,7 @@ impl<'a> Supervisor<'a> {
     fn attempt(&mut self, case: &Case) -> Result<Ending, Halt> {
         let (footprint, kind) = match case {
             Case::Result(operation) => (operation.footprint(), None),
+            Case::Scenario(it) if it.kind == Kind::FarOffsets => (2 << 30, Some(it.kind)),
             Case::Scenario(scenario) => (0, Some(scenario.kind)),
         };
         let world = World {
@@ -237,7 +250,8 @@ impl<'a> Supervisor<'a> {
             process.forget_output();
             process.tell(&order);
         }
-        let hang_timeout = self.setup.hang_timeout * (1 + (needed >> 31) as u32);
+        let hang_timeout = self.brief_timeout.unwrap_or(self.setup.hang_timeout);
+        let hang_timeout = hang_timeout * (1 + (needed >> 31) as u32);
         let ending = combine(case, &group.await_outcomes(hang_timeout, self.interrupt)?);
         let has_crashed =
             matches!(&ending.verdict, Verdict::Failed(it) if it.symptom == Symptom::Crash);
@@ -381,7 +395,8 @@ impl<'a> Supervisor<'a> {
         command.args(self.arguments);
         // The earlier job was larger, or for one rank, smaller.
         let other = (rank + 1) % world.ranks;
-        let stale = [other, other, if other == 0 { 1 } else { world.ranks + 1 }];
+        let size = if other == 0 { 1 } else { world.ranks + 1 };
+        let stale = [other, other, size, size];
         for (name, value) in LAUNCHER_VARIABLES.iter().flat_map(|names| names.iter().zip(stale)) {
             if world.is_stale {
                 command.env(name, value.to_string());
@@ -394,8 +409,8 @@ impl<'a> Supervisor<'a> {
             None => Child::start(command),
         };
         let child = child.map_err(|cause| Error::system(format!("starting rank {rank}"), cause))?;
-        let place =
-            Place { job_rank: rank, local_rank: rank, job_size: world.ranks, first_host: None };
+        let job_rank = (rank + usize::from(world.shifts_device)) % world.ranks;
+        let place = Place { job_rank, local_rank: rank, job_size: world.ranks, first_host: None };
         Ok((Box::new(child), place))
     }
 
@@ -444,8 +459,7 @@ fn combine(case: &Case, outcomes: &[Option<Outcome>]) -> Ending {
         error: each.iter().map(|evidence| evidence.error).fold(0.0, f64::max),
         exact: operation.is_exact(),
     });
-    let must_agree = operation.call == Call::AllReduce && operation.values != Values::NotFinite;
-    if must_agree
+    if operation.call == Call::AllReduce
         && matches!(ending.verdict, Verdict::Passed)
         && let Some(rank) = each.iter().position(|evidence| evidence.outputs != each[0].outputs)
     {

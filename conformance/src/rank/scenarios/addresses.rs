@@ -1,14 +1,15 @@
 //! Calls on addresses that the library has seen before, and may have kept a plan or a mapping for.
 
-use cclkit::{DType, Op};
+use cclkit::{Call, Communicator, DType, Op};
 
 use super::{COUNTS, LARGE_COUNT, Scene};
 use crate::cases::{Offset, Operation, Traffic};
 use crate::image::Image;
 use crate::rank::memory::Arena;
+use crate::rank::rig::Skip;
 
 /// Each changes one argument. Other data, factors and counts of `all_to_all_v` come with any of them.
-const CHANGES: [fn(Operation) -> Operation; 12] = [
+const CHANGES: [fn(Operation) -> Operation; 14] = [
     |same| same,
     |call| Operation { dtype: DType::I32, ..call },
     |call| Operation { dtype: DType::BF16, ..call },
@@ -17,6 +18,8 @@ const CHANGES: [fn(Operation) -> Operation; 12] = [
     |call| Operation { op: Op::PreMulSum, ..call },
     |call| Operation { root: 1, ..call },
     |call| Operation { count: call.count + 1, ..call },
+    |call| Operation { count: call.count / 2, ..call },
+    |call| Operation { traffic: Traffic::Shuffled, ..call },
     |call| Operation { in_place: true, ..call },
     |call| Operation { offset: Offset::Input, ..call },
     |call| Operation { offset: Offset::Output, ..call },
@@ -37,6 +40,8 @@ impl Scene<'_> {
             for (round, operation) in calls.enumerate() {
                 self.run_and_verify(arena, self.image_of(operation, round));
             }
+            // The same inputs once more, whose output is no longer there.
+            (0..2).for_each(|_| self.run_and_verify(arena, self.image_of(plain, 0)));
         }
     }
 
@@ -50,11 +55,42 @@ impl Scene<'_> {
         }
     }
 
+    /// Buffers lie more than 2³¹ and 2³² bytes into an allocation, of which nothing else is touched.
+    /// `all_to_all_v` counts its offsets from the start of that allocation.
+    pub(super) fn far_offsets(&self, arena: &mut Arena) -> Result<(), Skip> {
+        const LEADS: [usize; 2] = [(1 << 31) + 256, (1 << 32) + 256];
+        let (rig, link) = (self.rig, self.rig.link);
+        link.doing("allocating memory", None);
+        let memory = rig.world.device().alloc(LEADS[1] + (1 << 20));
+        let all_have_it = link.share(&[memory.is_ok().into()]).iter().all(|it| it == &[1]);
+        let no_room = || Skip("the device does not give an allocation of 4 GiB".to_owned());
+        let memory = memory.ok().filter(|_| all_have_it).ok_or_else(no_room)?;
+        let calls = [Call::AllToAllV, Call::AllReduce, Call::AllGather, Call::Send];
+        for (call, dtype) in calls.into_iter().flat_map(|it| [(it, DType::F32), (it, DType::U8)]) {
+            let plain = Operation::new(call, dtype, rig.ranks, COUNTS[1]);
+            let places = LEADS.into_iter().flat_map(|lead| [(lead, 0), (lead, 1)]);
+            for (round, (lead, side)) in places.filter(|_| self.can_run(&plain)).enumerate() {
+                let [staged] = rig.place_each(arena, [self.image_of(plain, round)]);
+                rig.load([&staged]);
+                link.doing("with a buffer far into its allocation, in", Some(plain));
+                let buffer = staged.image.buffers().swap_remove(side);
+                link.must(staged.call_far(buffer, (&memory, lead), &rig.world, &rig.stream));
+                rig.fetch_and_verify([&staged]);
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn run_and_verify(&self, arena: &mut Arena, image: Image) {
+        self.run_on(arena, image, &self.rig.world);
+    }
+
+    pub(super) fn run_on(&self, arena: &mut Arena, image: Image, comm: &Communicator) {
         let rig = self.rig;
-        let [staged] = rig.place_each(arena, [image]);
+        let [mut staged] = rig.place_each(arena, [image]);
+        rig.spare_copies(&mut staged);
         rig.load([&staged]);
-        rig.call(&staged, &rig.world, &rig.stream);
+        rig.call(&staged, comm, &rig.stream);
         rig.sync(&rig.stream);
         rig.fetch_and_verify([&staged]);
     }

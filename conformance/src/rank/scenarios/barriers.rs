@@ -1,37 +1,64 @@
 //! Barriers, which have no result to check but who has left them.
 
-use cclkit::{Call, DType, Op};
+use cclkit::{Call, Communicator, DType, Op};
 
-use super::{Scene, pause};
-use crate::cases::Operation;
+use super::{COUNTS, Scene, pause};
+use crate::cases::{CALLS, Operation};
 use crate::image::Image;
 use crate::rank::memory::Arena;
 use crate::rank::rig::Skip;
 
 impl Scene<'_> {
-    /// One rank is late for the barrier that follows each of these runs of them. Hosts share no
-    /// clock, so that rank asks who is past the barrier before it enters.
-    pub(super) fn barrier_after(&self, runs: &[usize]) -> Result<(), Skip> {
-        let (rig, late) = (self.rig, self.number);
+    /// One rank is late for a new communicator's barriers with these numbers, which count from zero.
+    pub(super) fn late_for_barriers(&self, numbers: &[usize]) -> Result<(), Skip> {
+        let rig = self.rig;
         rig.require(Call::Barrier, DType::U8, Op::Sum)?;
-        for &earlier_barriers in runs {
-            rig.link.barrier();
-            rig.link.doing("in a barrier", None);
-            for made in 1..=earlier_barriers {
-                rig.link.must(rig.world.barrier(&rig.stream));
-                if made % 500 == 0 {
-                    rig.link.doing("in a barrier", None);
-                    rig.sync(&rig.stream);
-                }
+        // So that a count which communicators share is ahead.
+        rig.link.doing("in a barrier", None);
+        (0..3).for_each(|_| rig.link.must(rig.world.barrier(&rig.stream)));
+        rig.sync(&rig.stream);
+        let comm = rig.new_world();
+        for number in 0..=numbers.last().copied().unwrap_or(0) {
+            if numbers.contains(&number) {
+                self.late_for_barrier(&comm);
+                continue;
             }
-            if rig.rank == late {
-                self.expect_none_past_barrier(2, "had not reached the barrier");
+            rig.link.must(comm.barrier(&rig.stream));
+            if number % 500 == 0 {
+                rig.link.doing("in a barrier", None);
+                rig.sync(&rig.stream);
             }
-            rig.link.must(rig.world.barrier(&rig.stream));
-            rig.sync(&rig.stream);
-            rig.link.barrier();
+        }
+        rig.release(comm);
+        Ok(())
+    }
+
+    /// A library may think that another call has just brought the ranks together.
+    pub(super) fn barriers(&self, arena: &mut Arena) -> Result<(), Skip> {
+        let rig = self.rig;
+        self.late_for_barriers(&[0, 1, 2])?;
+        for &call in CALLS[..4].iter().filter(|_| rig.ranks <= 3) {
+            if rig.is_taken(call, DType::F32, Op::Sum).is_ok() {
+                let staged = rig.place_each(arena, [self.image(call, COUNTS[0], 0)]);
+                rig.load(&staged);
+                rig.call(&staged[0], &rig.world, &rig.stream);
+                self.late_for_barrier(&rig.world);
+            }
         }
         Ok(())
+    }
+
+    /// Hosts share no clock, so the late rank asks who is past the barrier before it enters.
+    fn late_for_barrier(&self, comm: &Communicator) {
+        let rig = self.rig;
+        rig.link.barrier();
+        if rig.rank == self.number {
+            self.expect_none_past_barrier(2, "had not reached the barrier");
+        }
+        rig.link.doing("in a barrier", None);
+        rig.link.must(comm.barrier(&rig.stream));
+        rig.sync(&rig.stream);
+        rig.link.barrier();
     }
 
     /// Ranks 0 and 1 make a barrier. On rank 0 it is behind a call with rank 2, which is late.

@@ -1,6 +1,6 @@
 //! As many communicators and streams as a large job makes.
 
-use cclkit::{Call, Communicator, ErrorKind, Result, Stream};
+use cclkit::{Call, Communicator, DType, ErrorKind, Op, Result, Stream};
 
 use super::{COUNTS, Scene};
 use crate::fault::{Fault, Symptom};
@@ -73,6 +73,19 @@ impl Scene<'_> {
         self.call_on_each(arena, &pairs, 0);
     }
 
+    /// Each stream carries a call, since libraries keep state for the streams that they have seen.
+    pub(super) fn streams_in_turn(&self, arena: &mut Arena) {
+        let rig = self.rig;
+        let [staged] = rig.place_each(arena, [self.image(Call::AllReduce, COUNTS[0], 0)]);
+        rig.load([&staged]);
+        for _ in 0..self.number {
+            let stream = rig.new_stream();
+            rig.call(&staged, &rig.world, &stream);
+            rig.sync(&stream);
+        }
+        rig.fetch_and_verify([&staged]);
+    }
+
     /// The scenario's number of them, or as many as the host allows under a declared `limit`.
     fn make_many<T>(
         &self,
@@ -103,13 +116,19 @@ impl Scene<'_> {
         made
     }
 
-    /// One all_reduce on each, with other data each time and no sync in between.
+    /// An all_reduce and a ring of messages on each, with other data each time and no sync in between.
     fn call_on_each(&self, arena: &mut Arena, pairs: &[(&Communicator, &Stream)], first: usize) {
         let rig = self.rig;
-        let image = |round| self.image(Call::AllReduce, COUNTS[round % 2], round);
-        let staged = rig.place(arena, (first..first + pairs.len()).map(image).collect());
+        let mut calls = vec![Call::AllReduce, Call::Send];
+        calls.retain(|&call| {
+            call == Call::AllReduce || rig.is_taken(call, DType::F32, Op::Sum).is_ok()
+        });
+        let images = |round| calls.iter().map(move |&it| self.image(it, COUNTS[round % 2], round));
+        let staged = rig.place(arena, (first..first + pairs.len()).flat_map(images).collect());
         rig.load(&staged);
-        pairs.iter().zip(&staged).for_each(|((comm, stream), it)| rig.call(it, comm, stream));
+        for ((comm, stream), staged) in pairs.iter().zip(staged.chunks(calls.len())) {
+            staged.iter().for_each(|staged| rig.call(staged, comm, stream));
+        }
         pairs.iter().for_each(|(_, stream)| rig.sync(stream));
         rig.fetch_and_verify(&staged);
     }

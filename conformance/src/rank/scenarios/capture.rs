@@ -2,8 +2,8 @@
 
 use cclkit::{Communicator, DType, Op, Stream};
 
-use super::{COUNTS, Scene, pause};
-use crate::cases::Operation;
+use super::{COUNTS, LARGE_COUNT, Scene, pause};
+use crate::cases::{Offset, Operation};
 use crate::rank::memory::{Arena, Captured, Staged};
 use crate::rank::rig::Skip;
 
@@ -35,6 +35,12 @@ impl Scene<'_> {
         let plain = |count| Operation::new(self.call, DType::F32, rig.ranks, count);
         let mut operations = Vec::from(COUNTS.map(plain));
         operations.push(Operation { in_place: true, ..plain(COUNTS[1]) });
+        operations.extend((rig.ranks == 2).then(|| plain(LARGE_COUNT)));
+        operations.push(Operation {
+            dtype: DType::BF16,
+            offset: Offset::Mixed,
+            ..plain(COUNTS[1])
+        });
         if self.call.reduces() {
             operations
                 .extend([Op::Avg, Op::PreMulSum].map(|op| Operation { op, ..plain(COUNTS[1]) }));

@@ -5,14 +5,13 @@ use std::time::Duration;
 use cclkit::{Call, Communicator, Feature, Open, Stream};
 use rustix::process::{Signal, getpid, kill_process};
 
+use super::stranded::Wait;
 use super::{COUNTS, Scene, pause};
 use crate::cases::NEED_EVERY_RANK;
-use crate::fault::{Fault, Symptom};
 use crate::protocol::{Outcome, State, Verdict};
 use crate::rank::memory::{Arena, Staged};
 use crate::rank::rig::Skip;
 use crate::rank::thread_state::Signals;
-use crate::rule::Rule;
 
 impl Scene<'_> {
     pub(super) fn no_such_memory(&self, arena: &mut Arena) {
@@ -79,15 +78,9 @@ impl Scene<'_> {
             ),
         };
         if taken.is_ok() && (comm.adaptor_reports_success(stream) || stream.sync().is_ok()) {
-            let message = format!(
-                "{call} could not finish without rank {}, yet the call, stream_sync and async_error \
-                 all reported success",
-                self.number
-            );
-            self.rig
-                .link
-                .note_fault(Fault::new(Symptom::Breach, message).under(Rule::ErrorsSurface));
+            self.note_false_success(&call);
         }
+        self.await_failed_work(stream);
     }
 
     /// Gives the calls that wait for the absent rank, which then kills itself.
@@ -105,8 +98,17 @@ impl Scene<'_> {
     }
 
     pub(super) fn killed_peer(&self, arena: &mut Arena) {
-        self.expect_error(&self.lose_peer(arena), &self.rig.world, &self.rig.stream);
-        self.rig.link.retire(Verdict::Passed, State::Spent);
+        let (rig, mut its_arena) = (self.rig, Arena::default());
+        let waits = if rig.ranks == 2 { self.waits_of(self.call) } else { Vec::new() };
+        let (stranded, unused) = (self.prepare(&mut its_arena, waits), rig.new_world());
+        let failing = self.lose_peer(arena);
+        std::thread::scope(|scope| {
+            self.strand(scope, &stranded);
+            self.expect_error(&failing, &rig.world, &rig.stream);
+        });
+        rig.release(unused);
+        drop(stranded);
+        rig.link.retire(Verdict::Passed, State::Spent);
     }
 
     /// Without `abort` the call may wait for ever, so the rank only has to live on for a while.
@@ -173,53 +175,117 @@ impl Scene<'_> {
         link.retire(Verdict::Passed, State::Spent);
     }
 
-    /// Aborts a communicator whose call waits for an absent rank. The world must go on working,
-    /// even if a call of its own was waiting `beside` it.
-    pub(super) fn abort(&self, arena: &mut Arena, beside: bool) {
+    /// Aborts a communicator whose call waits for an absent rank, and on two ranks those of the
+    /// `others` too. The world must go on working.
+    pub(super) fn abort(&self, arena: &mut Arena, mut others: Vec<Wait>) {
         let (rig, link) = (self.rig, self.rig.link);
-        let (comm, stream, mut failing_arena) =
-            (rig.new_world(), rig.new_stream(), Arena::default());
+        let [mut failing_arena, mut their_arena] = <[Arena; 2]>::default();
+        others.retain(|_| rig.ranks == 2);
+        let stranded = self.prepare(&mut their_arena, others);
+        let (comm, stream) = (rig.new_world(), rig.new_stream());
         let failing = self.failing_calls(&mut failing_arena, &comm, &stream);
-        let [bystander] = rig.place_each(arena, [self.image(Call::AllReduce, COUNTS[1], 1)]);
-        rig.load([&bystander]);
-        link.barrier();
-        let go_on = || {
-            rig.call(&bystander, &rig.world, &rig.stream);
-            rig.sync(&rig.stream);
-        };
-        let is_present = rig.rank != self.number;
-        std::thread::scope(|scope| {
-            if is_present {
-                let stuck = rig.spawn(scope, || self.expect_error(&failing, &comm, &stream));
+        if rig.rank != self.number {
+            std::thread::scope(|scope| {
+                rig.spawn(scope, || self.expect_error(&failing, &comm, &stream));
+                self.strand(scope, &stranded);
                 pause(20);
-                if beside {
-                    rig.spawn(scope, go_on);
-                    pause(20);
-                }
-                link.doing(
-                    "in abort, while another thread is in",
-                    Some(failing[0].image.operation),
-                );
-                link.must(comm.abort());
-                link.doing("waiting for the aborted", Some(failing[0].image.operation));
-                if !beside {
-                    stuck.join().expect("a failure ends the rank without a panic");
-                }
-            }
-            link.barrier();
-            if !(is_present && beside) {
-                go_on();
-            }
-        });
-        rig.fetch_and_verify([&bystander]);
+                self.abort_stuck(&comm, &failing[0]);
+                stranded.iter().for_each(|it| link.must(it.comm.abort()));
+            });
+        }
+        link.barrier();
+        self.every_call(arena, &rig.world, self.key.at(0));
         link.must(comm.abort());
         rig.release(comm);
-        // The next communicator may be given what the aborted one held.
-        let next = rig.new_world();
-        rig.load([&bystander]);
-        rig.call(&bystander, &next, &rig.stream);
-        rig.sync(&rig.stream);
-        rig.fetch_and_verify([&bystander]);
+        drop(stranded);
+        self.run_and_verify(arena, self.image(Call::AllReduce, COUNTS[1], 1));
         link.retire(Verdict::Passed, State::Spent);
+    }
+
+    fn abort_stuck(&self, comm: &Communicator, call: &Staged<'_>) {
+        let link = self.rig.link;
+        link.doing("in abort, while another thread is in", Some(call.image.operation));
+        link.must(comm.abort());
+        link.doing("waiting for the aborted", Some(call.image.operation));
+    }
+
+    /// During the abort, calls of every kind wait on other communicators, and must then finish. An
+    /// idle communicator is aborted too, whose last stream now holds one of those calls.
+    pub(super) fn abort_beside_others(&self, arena: &mut Arena) {
+        let (rig, link) = (self.rig, self.rig.link);
+        let [mut failing_arena, mut their_arena] = <[Arena; 2]>::default();
+        let others = self.prepare(&mut their_arena, self.waits_of_every_call(1));
+        let (comm, stream, idle) = (rig.new_world(), rig.new_stream(), rig.new_world());
+        self.run_on(arena, self.image(Call::AllReduce, COUNTS[1], 2), &idle);
+        let [bystander] = rig.place_each(arena, [self.image(Call::AllReduce, COUNTS[1], 1)]);
+        rig.load([&bystander]);
+        let failing = self.failing_calls(&mut failing_arena, &comm, &stream);
+        std::thread::scope(|scope| {
+            let go_on = || {
+                rig.spawn(scope, || {
+                    rig.call(&bystander, &rig.world, &rig.stream);
+                    rig.sync(&rig.stream);
+                });
+                others.iter().for_each(|it| drop(rig.spawn(scope, || link.must(it.finish()))));
+            };
+            if rig.rank == self.number {
+                link.barrier();
+                return go_on();
+            }
+            rig.spawn(scope, || self.expect_error(&failing, &comm, &stream));
+            pause(20);
+            go_on();
+            pause(20);
+            self.abort_stuck(&comm, &failing[0]);
+            link.must(idle.abort());
+            link.barrier();
+        });
+        rig.fetch_and_verify([&bystander]);
+        others.iter().for_each(|it| rig.fetch_and_verify(it.staged()));
+        link.barrier();
+        link.retire(Verdict::Passed, State::Spent);
+    }
+
+    /// The next communicators may be given what the aborted ones held.
+    pub(super) fn start_after_abort(&self, arena: &mut Arena) {
+        let (rig, link) = (self.rig, self.rig.link);
+        let mut arenas: [[Arena; 2]; 2] = Default::default();
+        for (round, [failing_arena, their_arena]) in arenas.iter_mut().enumerate() {
+            let scene = Scene { number: round, ..*self };
+            scene.fail_calls(failing_arena, their_arena, round, |comm| link.must(comm.abort()));
+            let next = rig.new_world();
+            self.every_call(arena, &next, self.key.at(round));
+            rig.release(next);
+        }
+        link.retire(Verdict::Passed, State::Spent);
+    }
+
+    /// The absent rank aborts communicators on which the other waits in calls of every kind. The
+    /// first of them gets `after_failure`, and then all are dropped.
+    pub(super) fn fail_calls<T>(
+        &self,
+        arena: &mut Arena,
+        their_arena: &mut Arena,
+        turn: usize,
+        after_failure: impl FnOnce(&Communicator) -> T,
+    ) -> T {
+        let (rig, link) = (self.rig, self.rig.link);
+        let stranded = self.prepare(their_arena, self.waits_of_every_call(turn));
+        let (comm, stream) = (rig.new_world(), rig.new_stream());
+        let failing = self.failing_calls(arena, &comm, &stream);
+        link.doing("in calls that the other rank aborts", None);
+        if rig.rank == self.number {
+            pause(5);
+            stranded.iter().for_each(|it| link.must(it.comm.abort()));
+        } else {
+            std::thread::scope(|scope| {
+                self.strand(scope, &stranded);
+                self.expect_error(&failing, &comm, &stream);
+            });
+            stranded.iter().for_each(|it| link.must(it.comm.abort()));
+        }
+        let outcome = after_failure(&comm);
+        rig.release(comm);
+        outcome
     }
 }

@@ -1,9 +1,11 @@
 //! What calls, streams, events and memory leave behind.
 
+use std::time::Duration;
+
 use cclkit::{Call, DType, Error, Op};
 
-use super::{COUNTS, Scene};
-use crate::cases::Operation;
+use super::{COUNTS, Scene, pause};
+use crate::cases::{CALLS, Operation};
 use crate::external::External;
 use crate::rank::memory::Arena;
 use crate::rank::usage::Usage;
@@ -26,6 +28,18 @@ const RESOURCES: [Resource; 6] = [
     ("bytes of private memory", |usage| usage.private_memory, 16 << 10),
 ];
 
+/// How much happens in one cycle.
+#[derive(Clone, Copy)]
+struct Cycle {
+    /// How many times more the heap may grow than for one call.
+    heap_allowance: usize,
+}
+
+impl Cycle {
+    const SINGLE: Self = Self { heap_allowance: 1 };
+    const MIXED: Self = Self { heap_allowance: 12 };
+}
+
 impl Scene<'_> {
     pub(super) fn usage(&self) -> Usage {
         let external = External::of(self.rig.world.device().adaptor());
@@ -35,11 +49,18 @@ impl Scene<'_> {
 
     pub(super) fn leak_per_call(&self, arena: &mut Arena) {
         let rig = self.rig;
-        let forms = self.forms().into_iter().map(|form| Operation { in_place: false, ..form });
-        let staged = rig.place(arena, forms.map(|form| self.image_of(form, 0)).collect());
+        let plain = Operation::new(self.call, DType::F32, rig.ranks, COUNTS[1]);
+        let rarer = [(DType::F8E4M3, Op::Sum), (DType::I64, Op::Max), (DType::F64, Op::Prod)];
+        let rarer = rarer.map(|(dtype, op)| Operation { dtype, op, ..plain }.legal());
+        let rarer = rarer.into_iter().filter(|it| rig.ranks == 2 && self.can_run(it));
+        let forms = self.forms().into_iter().chain(rarer).enumerate();
+        let staged = rig.place_sparing_copies(
+            arena,
+            forms.map(|(round, form)| self.image_in_round(form, round)).collect(),
+        );
         rig.load(&staged);
         let comm = rig.new_world();
-        self.watch_growth("calls", 64, 0, |cycle| {
+        self.watch_growth("calls", Cycle::SINGLE, 64, 0, |cycle| {
             rig.call(staged.get(cycle % 16).unwrap_or(&staged[0]), &comm, &rig.stream);
             if cycle % 16 == 15 {
                 if self.call == Call::AllReduce
@@ -50,7 +71,8 @@ impl Scene<'_> {
                 rig.sync(&rig.stream);
             }
         });
-        rig.fetch_and_verify(&staged);
+        // A call in place has reduced its own results.
+        rig.fetch_and_verify(&staged[..COUNTS.len()]);
         rig.release(comm);
     }
 
@@ -63,7 +85,7 @@ impl Scene<'_> {
         let [staged] = rig.place_each(arena, [self.image(self.call, count, 0)]);
         rig.load([&staged]);
         let comm = rig.new_world();
-        self.watch_growth("calls of new sizes", FIRST_WINDOW, 0, |cycle| {
+        self.watch_growth("calls of new sizes", Cycle::SINGLE, FIRST_WINDOW, 0, |cycle| {
             rig.link.doing("making calls on parts of", Some(staged.image.operation));
             rig.link.must(staged.call_part(cycle..2 * cycle + 1, &comm, &rig.stream));
             if cycle % 16 == 15 {
@@ -76,17 +98,23 @@ impl Scene<'_> {
         rig.release(comm);
     }
 
-    /// Each stream carries a call, since libraries keep state for the streams that they have seen.
+    /// Libraries keep state for the streams that they have seen, so each carries calls and events.
     pub(super) fn leak_per_stream(&self, arena: &mut Arena) {
         let rig = self.rig;
-        let [staged] = rig.place_each(arena, [self.image(Call::AllReduce, COUNTS[0], 0)]);
-        rig.load([&staged]);
-        self.watch_growth("streams", 8, 300, |_| {
-            let stream = rig.new_stream();
-            rig.call(&staged, &rig.world, &stream);
+        let plain = |&call: &Call| Operation::new(call, DType::F32, rig.ranks, COUNTS[1]);
+        let calls = CALLS.iter().map(plain).filter(|it| self.can_run(it));
+        let staged = rig.place(arena, calls.map(|it| self.image_of(it, 0)).collect());
+        rig.load(&staged);
+        self.watch_growth("streams", Cycle::MIXED, 8, 300, |_| {
+            let (stream, _unused) = (rig.new_stream(), rig.new_stream());
+            rig.link.must(stream.wait_event(&rig.link.must(rig.stream.record())));
+            // A library may keep state for each thread too.
+            rig.on_new_thread(|| staged.iter().for_each(|it| rig.call(it, &rig.world, &stream)));
+            rig.link.must(staged[0].download(&stream));
+            drop(rig.link.must(stream.record()));
             rig.sync(&stream);
         });
-        rig.fetch_and_verify([&staged]);
+        rig.fetch_and_verify(&staged);
     }
 
     /// Events are waited for by the host, by a stream, or by nothing. Those are dropped behind a
@@ -96,7 +124,7 @@ impl Scene<'_> {
         let other = rig.new_stream();
         let [from, to] =
             rig.place_each(arena, [0, 1].map(|it| self.image(self.call, COUNTS[1], it)));
-        self.watch_growth("events", 64, 4000, |cycle| {
+        self.watch_growth("events", Cycle::SINGLE, 64, 4000, |cycle| {
             if cycle % 3 == 2 {
                 link.must(to.copy_from(&from, &rig.stream));
             }
@@ -117,9 +145,45 @@ impl Scene<'_> {
     pub(super) fn leak_per_allocation(&self) {
         const BYTES: [usize; 8] = [1, 100, 4096, 5000, 70_001, 256 << 10, 1 << 20, (2 << 20) + 1];
         let (rig, link) = (self.rig, self.rig.link);
-        self.watch_growth("allocations", 16, 250, |cycle| {
+        self.watch_growth("allocations", Cycle::SINGLE, 16, 250, |cycle| {
             link.doing("allocating and freeing memory", None);
-            drop(link.must(rig.world.device().alloc(BYTES[cycle % BYTES.len()])));
+            let bytes = BYTES[cycle % BYTES.len()];
+            drop(link.must(rig.world.device().alloc(bytes)));
+            // No two of these have one size, so a pool that is sorted by exact size keeps growing.
+            drop(link.must(rig.world.device().alloc(bytes + 512 * cycle)));
+        });
+        // A library may register or map the memory that its calls have used.
+        self.watch_growth("allocations with calls", Cycle::MIXED, 2, 0, |cycle| {
+            let mut arena = Arena::default();
+            for call in [Call::AllReduce, Call::Send, Call::AllGather] {
+                if rig.is_taken(call, DType::F32, Op::Sum).is_ok() {
+                    self.run_and_verify(&mut arena, self.image(call, COUNTS[2], cycle));
+                }
+            }
+        });
+    }
+
+    /// Each kind of copy, and waits that give up because the peer is late.
+    pub(super) fn leak_per_copy_and_poll(&self, arena: &mut Arena) {
+        let (rig, link) = (self.rig, self.rig.link);
+        let images = [0, 0, 2, 2].map(|size| self.image(self.call, COUNTS[size], 0));
+        let staged = rig.place_each(arena, images);
+        rig.load(&staged);
+        self.watch_growth("rounds of copies and polls", Cycle::MIXED, 16, 0, |cycle| {
+            for pair in staged.chunks(2) {
+                link.must(pair[0].upload(&rig.stream));
+                link.must(pair[1].copy_from(&pair[0], &rig.stream));
+                link.must(pair[1].download(&rig.stream));
+            }
+            if cycle % rig.ranks == rig.rank {
+                pause(1);
+            }
+            rig.call(&staged[0], &rig.world, &rig.stream);
+            let event = link.must(rig.stream.record());
+            for limit in [0, 50].map(Duration::from_micros) {
+                let _ = (link.must(event.sync_for(limit)), link.must(rig.stream.sync_for(limit)));
+            }
+            rig.sync(&rig.stream);
         });
     }
 
@@ -128,6 +192,7 @@ impl Scene<'_> {
     fn watch_growth(
         &self,
         things: &str,
+        Cycle { heap_allowance }: Cycle,
         first_window: usize,
         least_cycles: usize,
         mut cycle: impl FnMut(usize),
@@ -141,6 +206,7 @@ impl Scene<'_> {
             leaks.clear();
             for ((name, held, least), quiet) in RESOURCES.iter().zip(&mut quiet) {
                 let growth = held(&now).saturating_sub(held(&before));
+                let least = least * if name.ends_with("heap") { heap_allowance } else { 1 };
                 if growth * 16 < least * done {
                     *quiet += 1;
                 } else if *quiet < QUIET_WINDOWS {

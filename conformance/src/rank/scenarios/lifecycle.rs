@@ -2,7 +2,7 @@
 
 use std::fs::File;
 
-use cclkit::{Call, DType, Error};
+use cclkit::{Call, DType, Error, Feature, Op};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::{COUNTS, LARGE_COUNT, Scene};
@@ -16,20 +16,40 @@ use crate::rank::usage::Usage;
 const CYCLES: usize = 4;
 const WINDOWS: usize = 8;
 
-/// Each resource, and how much of it per communicator counts as growth; memory is in KiB.
-const RESOURCES: [(&str, usize); 6] = [
-    ("file descriptors", 1),
-    ("threads", 1),
-    ("mappings", 1),
-    ("address space", 64),
-    ("private memory", 64),
-    ("the heap", 4),
-];
+/// Each resource, and how much of it per cycle counts as growth; memory is in KiB.
+fn resources(heap: usize) -> [(&'static str, usize); 6] {
+    [
+        ("file descriptors", 1),
+        ("threads", 1),
+        ("mappings", 1),
+        ("address space", 64),
+        ("private memory", 64),
+        ("the heap", heap),
+    ]
+}
 
 impl Scene<'_> {
     /// Opens the device a second time, uses it and closes it. The first opening goes on working.
     pub(super) fn reopen(&self, arena: &mut Arena) {
         self.use_device_again(self.key.at(0));
+        // A process may open several devices.
+        let (rig, mut setup) = (self.rig, self.rig.setup.clone());
+        let devices = rig.link.must(rig.world.device().adaptor().device_count());
+        setup.shifts_device = devices != Some(1) && setup.devices.len() != 1;
+        if rig.link.share(&[setup.shifts_device.into()]).iter().all(|it| it == &[1])
+            && rig.has(Feature::SharedDevice)
+        {
+            let (second, mut its_arena) =
+                (rig.link.must(Rig::join(rig.link, &setup)), Arena::default());
+            for round in 2..4 {
+                Scene { rig: &second, ..*self }.every_call(
+                    &mut its_arena,
+                    &second.world,
+                    self.key.at(round),
+                );
+                self.every_call(arena, &rig.world, self.key.at(round + 2));
+            }
+        }
         self.every_call(arena, &self.rig.world, self.key.at(1));
     }
 
@@ -85,22 +105,23 @@ impl Scene<'_> {
     }
 
     pub(super) fn release(&self, arena: &mut Arena) {
-        self.watch_release("communicators", || self.use_a_communicator(arena));
+        self.watch_release("communicators", 4, || self.use_a_communicator(arena));
     }
 
     pub(super) fn release_device(&self) {
-        self.watch_release("devices", || self.use_device_again(self.key));
+        self.watch_release("devices", 4, || self.use_device_again(self.key));
     }
 
-    pub(super) fn watch_release(&self, things: &str, mut make_and_drop: impl FnMut()) {
-        let rig = self.rig;
+    /// `heap` is the least growth of the heap in one cycle that counts, in KiB.
+    pub(super) fn watch_release(&self, things: &str, heap: usize, mut make_and_drop: impl FnMut()) {
+        let (rig, resources) = (self.rig, resources(heap));
         let measure = || {
             let Usage { descriptors, threads, mappings, address_space, private_memory, heap } =
                 self.usage();
             [descriptors, threads, mappings, address_space >> 10, private_memory >> 10, heap >> 10]
         };
         make_and_drop();
-        let (mut before, mut least_growth) = (measure(), [usize::MAX; RESOURCES.len()]);
+        let (mut before, mut least_growth) = (measure(), resources.map(|_| usize::MAX));
         let mut leaks = Vec::new();
         for _ in 0..WINDOWS {
             (0..CYCLES).for_each(|_| make_and_drop());
@@ -111,7 +132,7 @@ impl Scene<'_> {
             }
             before = now;
             let growing =
-                RESOURCES.iter().zip(least_growth).filter(|((_, limit), growth)| growth >= limit);
+                resources.iter().zip(least_growth).filter(|((_, limit), growth)| growth >= limit);
             leaks = growing.map(|((name, _), _)| *name).collect();
             if rig.link.share(&[leaks.len() as u8]).iter().all(|count| count == &[0]) {
                 return;
@@ -125,19 +146,32 @@ impl Scene<'_> {
         }
     }
 
-    /// Makes every call, since libraries connect and allocate on first use.
+    /// Makes every call, since libraries connect and allocate on first use. Another communicator
+    /// makes none.
     fn use_a_communicator(&self, arena: &mut Arena) {
         let rig = self.rig;
-        let medium = CALLS.iter().map(|&call| (call, COUNTS[1]));
-        let large = CALLS[..3].iter().map(|&call| (call, LARGE_COUNT));
-        let plain = |(call, count)| Operation::new(call, DType::F32, rig.ranks, count);
-        let calls =
-            medium.chain(large).map(plain).filter(|it| it.is_possible() && self.can_run(it));
-        let staged = rig.place(arena, calls.map(|call| self.image_of(call, 0)).collect());
+        let plain = |call, count| Operation::new(call, DType::F32, rig.ranks, count);
+        let mut calls = Vec::new();
+        for &call in CALLS {
+            calls.extend([COUNTS[0], COUNTS[1]].map(|count| plain(call, count)));
+            let ops = [Op::Avg, Op::PreMulSum].into_iter().filter(|_| call.reduces());
+            calls.extend(ops.map(|op| Operation { op, in_place: true, ..plain(call, COUNTS[1]) }));
+        }
+        let large = if rig.ranks == 2 { CALLS } else { &CALLS[..3] };
+        calls.extend(large.iter().map(|&call| plain(call, LARGE_COUNT)));
+        calls.retain(|it| it.is_possible() && self.can_run(it));
+        let images =
+            calls.into_iter().enumerate().map(|(round, it)| self.image_in_round(it, round));
+        let staged = rig.place_sparing_copies(arena, images.collect());
         rig.load(&staged);
-        let (comm, stream) = (rig.new_world(), rig.new_stream());
-        staged.iter().for_each(|staged| rig.call(staged, &comm, &stream));
-        rig.sync(&stream);
+        rig.release(rig.new_world());
+        let (comm, streams) = (rig.new_world(), [rig.new_stream(), rig.new_stream()]);
+        staged.iter().for_each(|staged| rig.call(staged, &comm, &streams[0]));
+        rig.sync(&streams[0]);
+        if rig.is_taken(Call::Barrier, DType::U8, Op::Sum).is_ok() {
+            rig.link.must(comm.barrier(&streams[1]));
+            rig.sync(&streams[1]);
+        }
         rig.release(comm);
         rig.fetch_and_verify(&staged);
     }

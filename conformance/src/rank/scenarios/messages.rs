@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cclkit::{Call, Communicator, Direction, Result, Stream};
 
-use super::{COUNTS, Scene, pause};
+use super::{COUNTS, LARGE_COUNT, Scene, pause};
 use crate::protocol::{State, Verdict};
 use crate::rank::memory::{Arena, Staged};
 
@@ -55,9 +55,9 @@ impl Scene<'_> {
         let rig = self.rig;
         let is_barrier = self.call == Call::Barrier;
         let side = rig.new_stream();
-        let rounds =
-            [Direction::Send, Direction::Recv].map(|early| COUNTS.map(|count| (early, count)));
-        for (round, (early, count)) in rounds.into_iter().flatten().enumerate() {
+        let counts = COUNTS.into_iter().chain((rig.ranks == 2).then_some(LARGE_COUNT));
+        let rounds = counts.flat_map(|count| [(Direction::Send, count), (Direction::Recv, count)]);
+        for (round, (early, count)) in rounds.enumerate() {
             let calls = [Call::Send, self.call].into_iter().take(if is_barrier { 1 } else { 2 });
             let images =
                 calls.zip(2 * round..).map(|(call, number)| self.image(call, count, number));

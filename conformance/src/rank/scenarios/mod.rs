@@ -7,10 +7,14 @@ mod barriers;
 mod capacity;
 mod capture;
 mod claims;
+mod communicators;
 mod copies;
+mod dependent;
+mod events;
 mod faults;
 mod leaks;
 mod lifecycle;
+mod long_runs;
 mod messages;
 mod order;
 mod program;
@@ -18,6 +22,7 @@ mod recovery;
 mod registration;
 mod side_effects;
 mod split;
+mod stranded;
 mod thresholds;
 mod waits;
 mod workload;
@@ -28,7 +33,7 @@ use cclkit::{Call, DType, Op, Stream};
 
 use super::memory::{Arena, Staged};
 use super::rig::{Rig, Skip};
-use crate::cases::{CALLS, Kind, Offset, Operation, Scenario, Workload};
+use crate::cases::{CALLS, Kind, Offset, Operation, Scenario, Traffic, Workload};
 use crate::image::Image;
 use crate::key::Key;
 use crate::protocol::{State, Verdict};
@@ -49,6 +54,11 @@ struct Scene<'a> {
     call: Call,
     number: usize,
     key: Key,
+}
+
+/// Makes each call once, unless the scenario is going to be skipped.
+pub(super) fn warm_up(rig: &Rig, arena: &mut Arena, scenario: Scenario, key: Key) {
+    drop(run(rig, arena, scenario, key.at(0)));
 }
 
 pub(super) fn run(rig: &Rig, arena: &mut Arena, scenario: Scenario, key: Key) -> Result<(), Skip> {
@@ -77,9 +87,22 @@ pub(super) fn run(rig: &Rig, arena: &mut Arena, scenario: Scenario, key: Key) ->
         Kind::AfterEarlierWork => scene.after_earlier_work(arena),
         Kind::BeforeLaterWork => scene.before_later_work(arena),
         Kind::Reuse => scene.reuse(arena),
-        Kind::Barrier => scene.barrier_after(&[0, 1, 2])?,
+        Kind::Barrier => scene.barriers(arena)?,
         Kind::BarrierBehindWork => scene.barrier_behind_work(arena)?,
         Kind::Copies => scene.copies(),
+        Kind::MemoryFromThreads => scene.memory_from_threads(),
+        Kind::FarOffsets => scene.far_offsets(arena)?,
+        Kind::Dependent => scene.dependent_calls(),
+        Kind::EventChains => scene.event_chains(arena),
+        Kind::EveryPair => scene.every_pair_of_calls(arena),
+        Kind::ComeAndGo => scene.come_and_go(arena),
+        Kind::BesideWaitingCall => scene.beside_a_waiting_call(arena),
+        Kind::ManyBytes => scene.many_bytes(arena),
+        Kind::Neighbours => scene.neighbours_change(arena),
+        Kind::LeakPerCopy => scene.leak_per_copy_and_poll(arena),
+        Kind::StreamsInTurn => scene.streams_in_turn(arena),
+        Kind::StartAfterAbort => scene.start_after_abort(arena),
+        Kind::SecondsLateForAll => scene.seconds_late_for_every_call(arena)?,
         Kind::Polling => scene.polling(arena),
         Kind::DeepQueue => scene.deep_queue(arena),
         Kind::SameBuffers => scene.same_buffers(arena),
@@ -97,12 +120,18 @@ pub(super) fn run(rig: &Rig, arena: &mut Arena, scenario: Scenario, key: Key) ->
         Kind::ThreadsAtOnce => scene.threads_at_once(arena),
         Kind::Independent => scene.independent_transfers(arena),
         Kind::PendingMessages => scene.pending_messages(arena),
-        Kind::ManyCalls if call == Some(Call::Barrier) => scene.barrier_after(&[300, MANY])?,
+        Kind::ManyCalls if call == Some(Call::Barrier) => {
+            let around =
+                [7, 8, 10, 15, 16].into_iter().flat_map(|it| (1 << it) - 2..=(1 << it) + 1);
+            scene.late_for_barriers(&Vec::from_iter(around))?;
+        }
         Kind::ManyCalls => scene.many_calls(arena),
         Kind::Program => scene.random_program(arena),
         // The supervisor has started the ranks differently.
         Kind::OtherDevice | Kind::StaleEnvironment => scene.every_call(arena, &rig.world, key),
         Kind::SharedDevice | Kind::SpansHosts => scene.every_call(arena, &rig.world, key),
+        // The rank has replaced its communicator, or its device.
+        Kind::FirstIsDropped | Kind::StartOver => scene.every_call(arena, &rig.world, key),
         Kind::Reopen => scene.reopen(arena),
         Kind::Release => scene.release(arena),
         Kind::SplitSame
@@ -125,15 +154,16 @@ pub(super) fn run(rig: &Rig, arena: &mut Arena, scenario: Scenario, key: Key) ->
         Kind::KilledPeer => scene.killed_peer(arena),
         Kind::ShrinkAfterDeath => scene.shrink_after_death(arena)?,
         Kind::FailedRelease => scene.release_after_failure(arena),
-        Kind::CutShort | Kind::Abort => scene.abort(arena, false),
+        Kind::CutShort => scene.abort(arena, Vec::new()),
+        Kind::Abort => scene.abort(arena, scene.waits_of(scene.call)),
         Kind::AbortStopped => scene.abort_with_stopped_peer(arena),
-        Kind::AbortBeside => scene.abort(arena, true),
+        Kind::AbortBeside => scene.abort_beside_others(arena),
         Kind::FailedEvent => scene.failed_event(arena)?,
         Kind::CrossedMessage => scene.crossed_message(arena),
         Kind::StrayReads => scene.reads_at_edges(arena),
-        Kind::FloatMode => scene.float_mode_is_kept(arena)?,
-        Kind::Signals => scene.signals_are_kept(arena)?,
-        Kind::CurrentDevice => scene.current_device_is_kept(arena)?,
+        Kind::FloatMode => scene.float_mode_is_kept()?,
+        Kind::Signals => scene.signals_are_kept()?,
+        Kind::CurrentDevice => scene.current_device_is_kept()?,
         Kind::NothingRuns => scene.nothing_runs_at_capture(arena)?,
         Kind::Replay => scene.replay_reads_new_data(arena)?,
         Kind::LaunchOrder => scene.launches_keep_their_order(arena)?,
@@ -186,13 +216,35 @@ impl Scene<'_> {
             Operation { dtype: DType::BF16, offset: Offset::Mixed, ..medium },
             Operation { in_place: true, ..plain(COUNTS[2]) },
             large,
+            plain(301),
+            plain(12_001),
         ];
+        let patterns = [Traffic::Several, Traffic::ToSelf, Traffic::Scattered];
+        let pattern = patterns.into_iter().rfind(|it| Traffic::of(self.call).contains(it));
+        others.extend(pattern.map(|traffic| Operation { traffic, ..medium }));
         if self.call.reduces() {
             others.push(Operation { op: Op::Avg, dtype: DType::F16, ..medium });
             others.push(Operation { op: Op::PreMulSum, ..medium });
         }
-        others.retain(|form| self.rig.ranks <= 2 && self.can_run(form));
+        others.retain(|form| {
+            (self.rig.ranks <= 2 || self.rig.ranks == 3 && *form == large) && self.can_run(form)
+        });
         COUNTS.map(plain).into_iter().chain(others).collect()
+    }
+
+    /// The [`forms`](Self::forms), each twice, so that two ranks can take turns to be late. On two
+    /// ranks they end with one that is large enough for a library to give it a stream of its own.
+    fn forms_and_rounds(&self) -> impl Iterator<Item = (usize, Operation)> {
+        let blocks = if self.call.splits_input() || self.call.gathers() { 2 } else { 1 };
+        let huge = Operation::new(self.call, DType::F32, self.rig.ranks, 2_100_001 / blocks);
+        // In a ring, a rank's receive hides a send that ends too early.
+        let one_way = |count| Operation { count, traffic: Traffic::ToLast, ..huge };
+        let is_ring = self.rig.ranks == 2 && matches!(self.call, Call::Send | Call::Batch);
+        let one_way = COUNTS.into_iter().chain([LARGE_COUNT]).filter(move |_| is_ring).map(one_way);
+        let twice = Vec::from_iter(self.forms().into_iter().chain(one_way))
+            .into_iter()
+            .flat_map(|form| [form; 2]);
+        twice.chain((self.rig.ranks == 2).then_some(huge)).enumerate()
     }
 
     /// `form` with the root and the data of `round`.
@@ -226,6 +278,28 @@ impl Scene<'_> {
     }
 }
 
+/// A sequence in which each of `calls` is directly followed by each.
+fn every_pair(calls: &[Call]) -> Vec<Call> {
+    let with_later = |(index, &call): (usize, &Call)| {
+        let later = calls[index + 1..].iter().flat_map(move |&later| [call, later]);
+        [call].into_iter().chain(later)
+    };
+    calls.iter().enumerate().flat_map(with_later).chain(calls.first().copied()).collect()
+}
+
 fn pause(milliseconds: usize) {
     std::thread::sleep(Duration::from_millis(milliseconds as u64));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_call_follows_each_call() {
+        let sequence = every_pair(CALLS);
+        for pair in CALLS.iter().flat_map(|&a| CALLS.iter().map(move |&b| [a, b])) {
+            assert!(sequence.windows(2).any(|it| it == pair), "{pair:?}");
+        }
+    }
 }

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use cclkit::{Call, DType, Direction, Op, Progress};
 
-use super::{COUNTS, MANY, Scene, pause};
+use super::{COUNTS, Scene, pause};
 use crate::cases::{CALLS, Operation, Traffic};
 use crate::image::Image;
-use crate::rank::memory::{Arena, Staged};
+use crate::rank::memory::{Arena, Run, Staged};
 use crate::rank::rig::Skip;
 use crate::report::Route;
 
@@ -23,44 +23,78 @@ impl Scene<'_> {
         )
     }
 
-    /// The inputs arrive by a copy that is queued behind a call with a late peer, and behind filler.
+    /// The inputs arrive by a copy that is queued behind a call with a late peer, and
+    /// behind a copy that still reads what the buffers held before. Some come from the host.
     pub(super) fn after_earlier_work(&self, arena: &mut Arena) {
         let (rig, stream) = (self.rig, &self.rig.stream);
-        for (round, form) in self.forms().into_iter().enumerate() {
-            let image = || self.image_in_round(form, round);
+        for (round, form) in self.forms_and_rounds() {
+            let image = || self.image_in_round(form, round / 2);
             let gate = self.image(Call::AllReduce, 1, round);
-            let images =
-                [image(), image(), self.decoy(&image(), round), gate, self.filler(), self.filler()];
-            let [work, inputs, decoy, gate, from, to] = rig.place_each(arena, images);
-            rig.load([&inputs, &decoy, &gate]);
-            rig.link.must(work.copy_from(&decoy, stream));
-            rig.sync(stream);
+            let (decoy, fillers) = (self.decoy(&image(), round), [self.filler(), self.filler()]);
+            let images = [image(), image(), image(), decoy, gate].into_iter().chain(fillers);
+            let staged = rig.place_sparing_copies(arena, images.collect());
+            let [work, inputs, earlier, decoy, gate, from, to] = &staged[..] else { return };
+            rig.load([inputs, decoy, gate]);
 
-            self.start_with_one_late(round);
-            rig.call(&gate, &rig.world, stream);
-            self.keep_busy(&from, &to, stream);
-            rig.link.must(work.copy_from(&inputs, stream));
-            rig.call(&work, &rig.world, stream);
-            rig.sync(stream);
-            rig.fetch_and_verify([&work]);
+            // A copy from the host may hold up the caller, and so hide that the call is early.
+            for is_from_host in [false].into_iter().chain((round / 2 == 1).then_some(true)) {
+                rig.link.must(work.copy_from(decoy, stream));
+                rig.sync(stream);
+                self.start_with_one_late(round);
+                rig.call(gate, &rig.world, stream);
+                if rig.ranks == 1 || is_from_host {
+                    self.keep_busy(from, to, stream);
+                }
+                rig.link.must(earlier.copy_from(work, stream));
+                rig.link.must(match is_from_host {
+                    true => work.upload_from(inputs, stream),
+                    false => work.copy_from(inputs, stream),
+                });
+                rig.call(work, &rig.world, stream);
+                rig.sync(stream);
+                rig.fetch([earlier]);
+                rig.fetch_and_verify([work]);
+                if !Run::of(&staged[3..4]).contents().starts_with(Run::of(&staged[2..3]).contents())
+                {
+                    let operation = work.image.operation;
+                    rig.link.breach(format!(
+                        "the buffers of {operation} changed before the earlier work had read them"
+                    ));
+                }
+            }
         }
     }
 
-    /// Right behind a call with a late peer, its buffers are copied away and overwritten.
+    /// Right behind a call with a late peer, its buffers are copied away and overwritten. For some,
+    /// those copies go to and from the host.
     pub(super) fn before_later_work(&self, arena: &mut Arena) {
         let (rig, stream) = (self.rig, &self.rig.stream);
-        for (round, form) in self.forms().into_iter().flat_map(|form| [form; 2]).enumerate() {
+        let on_device = self.forms_and_rounds().map(|(round, form)| (round, form, false));
+        let with_host =
+            self.forms_and_rounds().skip(2).take(2).map(|(round, form)| (round, form, true));
+        for (round, form, is_with_host) in on_device.chain(with_host) {
             let image = || self.image_in_round(form, round / 2);
-            let [work, copy, decoy] =
-                rig.place_each(arena, [image(), image(), self.decoy(&image(), round)]);
-            rig.load([&work, &decoy]);
+            let images = vec![image(), image(), self.decoy(&image(), round)];
+            let staged = match is_with_host {
+                true => rig.place(arena, images),
+                false => rig.place_sparing_copies(arena, images),
+            };
+            let [work, copy, decoy] = &staged[..] else { return };
+            rig.load([work, decoy]);
 
             self.start_with_one_late(round);
-            rig.call(&work, &rig.world, stream);
-            rig.link.must(copy.copy_from(&work, stream));
-            rig.link.must(work.copy_from(&decoy, stream));
-            rig.sync(stream);
-            rig.fetch_and_verify([&copy]);
+            rig.call(work, &rig.world, stream);
+            if is_with_host {
+                rig.link.must(work.download(stream));
+                rig.link.must(work.upload_from(decoy, stream));
+                rig.sync(stream);
+                rig.verify([work]);
+            } else {
+                rig.link.must(copy.copy_from(work, stream));
+                rig.link.must(work.copy_from(decoy, stream));
+                rig.sync(stream);
+                rig.fetch_and_verify([copy]);
+            }
         }
     }
 
@@ -92,7 +126,7 @@ impl Scene<'_> {
         let others_twice = forms[COUNTS.len()..].iter().flat_map(|&form| [form; 2]);
         let image = |(round, form)| self.image_in_round(form, round);
         let images = sizes_in_turn.into_iter().chain(others_twice).enumerate().map(image);
-        let staged = rig.place(arena, images.collect());
+        let staged = rig.place_sparing_copies(arena, images.collect());
         rig.load(&staged);
         let comm = rig.new_world();
         for (round, staged) in staged.iter().enumerate() {
@@ -234,24 +268,45 @@ impl Scene<'_> {
                 rig.call(&collective, &rig.world, &rig.stream)
             });
             rig.fetch_and_verify([&ring, &collective]);
+            if rig.ranks == 3 {
+                self.peers_in_reverse(arena, early);
+            }
         }
     }
 
-    /// Each element of one long operation gets a call of its own, on a new communicator.
-    pub(super) fn many_calls(&self, arena: &mut Arena) {
-        const BETWEEN_SYNCS: usize = 500;
-        let rig = self.rig;
-        let [staged] = rig.place_each(arena, [self.image(self.call, MANY, 0)]);
+    /// Each rank starts its `early` transfers with all peers, each on a thread of its own. Their
+    /// other halves then come one at a time, the latest first, and each must finish before the next.
+    fn peers_in_reverse(&self, arena: &mut Arena, early: Direction) {
+        let (rig, link) = (self.rig, self.rig.link);
+        let plain = Operation::new(Call::Send, DType::F32, rig.ranks, 600_001);
+        let form = Operation { traffic: Traffic::AllPairs, ..plain };
+        let [staged] = rig.place_each(arena, [self.image_of(form, 0)]);
         rig.load([&staged]);
-        let comm = rig.new_world();
-        for first in (0..MANY).step_by(BETWEEN_SYNCS) {
-            rig.link.doing("making one call for each element of", Some(staged.image.operation));
-            for index in first..first + BETWEEN_SYNCS {
-                rig.link.must(staged.call_part(index..index + 1, &comm, &rig.stream));
+        let transfer = |placed| {
+            let stream = rig.new_stream();
+            link.doing("in one of the transfers of", Some(form));
+            link.must(staged.transfer(placed, &rig.world, &stream));
+            rig.sync(&stream);
+        };
+        std::thread::scope(|scope| {
+            let mut waiting = Vec::new();
+            for placed in staged.image.transfers.iter().filter(|it| it.direction == early) {
+                waiting.push((placed.order, rig.spawn(scope, move || transfer(placed))));
+                pause(3);
             }
-            rig.sync(&rig.stream);
-        }
+            for order in (0..rig.ranks * (rig.ranks - 1)).rev() {
+                link.barrier();
+                match waiting.pop_if(|(own, _)| *own == order) {
+                    Some((_, thread)) => drop(thread.join()),
+                    None => staged
+                        .image
+                        .transfers
+                        .iter()
+                        .filter(|it| it.order == order)
+                        .for_each(transfer),
+                }
+            }
+        });
         rig.fetch_and_verify([&staged]);
-        rig.release(comm);
     }
 }

@@ -2,7 +2,7 @@
 
 use cclkit::{Call, Communicator, DType, Op, Stream};
 
-use super::{Scene, pause};
+use super::{COUNTS, Scene, every_pair, pause};
 use crate::cases::{CALLS, Kind, Offset, Operation, Traffic};
 use crate::image::Image;
 use crate::key::Key;
@@ -22,6 +22,8 @@ struct Step<'a> {
     key: Key,
     /// The worst route that it may take.
     worst: Route,
+    /// Its blocks have at most 8 bytes, doubled so many times.
+    doublings: usize,
     is_on_new_thread: bool,
     is_followed_by_barrier: bool,
     is_followed_by_sync: bool,
@@ -38,6 +40,7 @@ impl<'a> Step<'a> {
             stream,
             key,
             worst,
+            doublings: key.at(1).below(16),
             is_on_new_thread,
             is_followed_by_barrier,
             is_followed_by_sync,
@@ -49,7 +52,7 @@ impl<'a> Step<'a> {
         let call = if ranks == 1 && self.call == Call::Send { Call::Batch } else { self.call };
         let call = rig.is_taken(call, DType::F32, Op::Sum).map_or(Call::AllReduce, |()| call);
         let dtype = key.at(0).pick(DType::KNOWN);
-        let most_bytes = 8 << key.at(1).below(16);
+        let most_bytes = 8 << self.doublings;
         let drawn = Operation {
             op: key.at(3).pick(Op::KNOWN),
             root: key.at(4).below(ranks),
@@ -91,7 +94,9 @@ impl Scene<'_> {
     }
 
     fn stage<'a>(&self, arena: &'a mut Arena, steps: &[Step<'_>]) -> Vec<Staged<'a>> {
-        let staged = self.rig.place(arena, steps.iter().map(|step| step.image(self.rig)).collect());
+        let staged = self
+            .rig
+            .place_sparing_copies(arena, steps.iter().map(|step| step.image(self.rig)).collect());
         self.rig.load(&staged);
         staged
     }
@@ -127,18 +132,37 @@ impl Scene<'_> {
         self.rig.fetch_and_verify(&staged);
     }
 
-    /// Makes each kind of call once. The ranks of other communicators pass another `key`.
+    /// Makes each kind of call, on few ranks in three sizes. The ranks of other communicators pass
+    /// another `key`.
     pub(super) fn every_call(&self, arena: &mut Arena, comm: &Communicator, key: Key) {
-        let step = |(index, &call)| Step {
-            is_followed_by_barrier: index == 0,
-            is_followed_by_sync: true,
-            ..Step::new(call, comm, &self.rig.stream, key.at(index))
+        let sizes: &[_] =
+            if comm.world_size() <= 3 { &[Some(3), Some(11), Some(16)] } else { &[None] };
+        let step = |(index, (call, doublings)): (usize, (Call, &Option<usize>))| {
+            let plain = Step::new(call, comm, &self.rig.stream, key.at(index));
+            Step {
+                doublings: doublings.unwrap_or(plain.doublings),
+                is_followed_by_barrier: index == 0,
+                is_followed_by_sync: true,
+                ..plain
+            }
         };
-        self.play(arena, &CALLS.iter().enumerate().map(step).collect::<Vec<_>>());
+        let calls = CALLS.iter().flat_map(|&call| sizes.iter().map(move |size| (call, size)));
+        self.play(arena, &calls.enumerate().map(step).collect::<Vec<_>>());
     }
 
     pub(super) fn chain(&self, arena: &mut Arena) {
         self.play(arena, &self.steps(&self.rig.world, &self.rig.stream, self.key));
+    }
+
+    /// Each kind of call directly after each kind, since they may share flags and scratch memory.
+    pub(super) fn every_pair_of_calls(&self, arena: &mut Arena) {
+        for doublings in [4, 11] {
+            let step = |(index, call)| {
+                let key = self.key.at(doublings).at(index);
+                Step { doublings, ..Step::new(call, &self.rig.world, &self.rig.stream, key) }
+            };
+            self.play(arena, &Vec::from_iter(every_pair(CALLS).into_iter().enumerate().map(step)));
+        }
     }
 
     /// Calls alternate between the world and a second communicator, which then goes away.
@@ -167,14 +191,39 @@ impl Scene<'_> {
     /// The communicator, the stream and each call come from a thread of their own.
     pub(super) fn threads_in_turn(&self, arena: &mut Arena) {
         let rig = self.rig;
-        let made = std::thread::scope(|scope| {
-            rig.spawn(scope, || (rig.new_world(), rig.new_stream())).join()
-        });
-        let (comm, stream) = made.expect("a failure ends the rank without a panic");
+        let (comm, stream) =
+            (rig.on_new_thread(|| rig.new_world()), rig.on_new_thread(|| rig.new_stream()));
         let mut steps = self.steps(&comm, &stream, self.key);
         steps.iter_mut().for_each(|step| step.is_on_new_thread = true);
         self.play(arena, &steps);
-        rig.release(comm);
+        if rig.ranks == 2 {
+            self.each_step_on_a_new_thread(&comm, &stream);
+        }
+        rig.on_new_thread(|| rig.release(comm));
+        rig.on_new_thread(|| drop(stream));
+    }
+
+    fn each_step_on_a_new_thread(&self, comm: &Communicator, stream: &Stream) {
+        let (rig, link, mut arena) = (self.rig, self.rig.link, Arena::default());
+        let plain =
+            |&call: &Call| COUNTS.map(|count| Operation::new(call, DType::F32, rig.ranks, count));
+        let calls = CALLS.iter().flat_map(plain).filter(|it| self.can_run(it)).enumerate();
+        let images = calls.map(|(round, form)| self.image_in_round(form, round)).collect();
+        let staged = rig.on_new_thread(|| rig.place(&mut arena, images));
+        rig.on_new_thread(|| rig.load(&staged));
+        for staged in &staged {
+            rig.on_new_thread(|| rig.call(staged, comm, stream));
+        }
+        if rig.is_taken(Call::Barrier, DType::U8, Op::Sum).is_ok() {
+            rig.on_new_thread(|| link.must(comm.barrier(stream)));
+        }
+        let event = rig.on_new_thread(|| link.must(stream.record()));
+        rig.on_new_thread(|| link.must(rig.stream.wait_event(&event)));
+        rig.on_new_thread(|| link.must(event.sync()));
+        rig.on_new_thread(|| drop(event));
+        rig.on_new_thread(|| rig.sync(stream));
+        rig.on_new_thread(|| rig.fetch_and_verify(&staged));
+        rig.on_new_thread(|| drop(arena));
     }
 
     pub(super) fn threads_at_once(&self, arena: &mut Arena) {

@@ -2,7 +2,7 @@
 
 use cclkit::{Call, Communicator};
 
-use super::{COUNTS, Scene, pause};
+use super::{COUNTS, Scene};
 use crate::protocol::{State, Verdict};
 use crate::rank::memory::Arena;
 use crate::rank::rig::Skip;
@@ -16,9 +16,14 @@ impl Scene<'_> {
                 "the adaptor does not support communicators of {left} ranks"
             )));
         }
-        let mut failing_arena = Arena::default();
+        let [mut failing_arena, mut their_arena] = <[Arena; 2]>::default();
+        let waits = if rig.ranks == 3 { self.waits_of_every_call(self.number) } else { Vec::new() };
+        let stranded = self.prepare(&mut their_arena, waits);
         let failing = self.lose_peer(&mut failing_arena);
-        self.expect_error(&failing, &rig.world, &rig.stream);
+        std::thread::scope(|scope| {
+            self.strand(scope, &stranded);
+            self.expect_error(&failing, &rig.world, &rig.stream);
+        });
         let shrunk = rig.on(self.shrink(&rig.world, &[self.number]));
         Scene { rig: &shrunk, ..*self }.every_call(arena, &shrunk.world, self.key);
         rig.link.retire(Verdict::Passed, State::Spent)
@@ -26,17 +31,10 @@ impl Scene<'_> {
 
     /// Again and again, the absent rank fails a communicator on which the others wait for it.
     pub(super) fn release_after_failure(&self, arena: &mut Arena) {
-        let (rig, mut failing_arena) = (self.rig, Arena::default());
-        self.watch_release("communicators that failed", || {
-            let (comm, stream) = (rig.new_world(), rig.new_stream());
-            let failing = self.failing_calls(&mut failing_arena, &comm, &stream);
-            if rig.rank == self.number {
-                pause(5);
-            } else {
-                self.expect_error(&failing, &comm, &stream);
-            }
-            let shrunk = self.shrink(&comm, &[]);
-            rig.release(comm);
+        let (rig, [mut failing_arena, mut their_arena]) = (self.rig, <[Arena; 2]>::default());
+        self.watch_release("rounds of communicators that failed", 16, || {
+            let shrunk = self
+                .fail_calls(&mut failing_arena, &mut their_arena, 0, |comm| self.shrink(comm, &[]));
             let staged = rig.place_each(arena, [self.image(Call::AllReduce, COUNTS[1], 0)]);
             rig.load(&staged);
             rig.call(&staged[0], &shrunk, &rig.stream);

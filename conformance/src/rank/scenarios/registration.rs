@@ -4,13 +4,13 @@ use std::ops::Range;
 
 use cclkit::{Call, Registration};
 
-use super::{COUNTS, Scene};
+use super::{COUNTS, LARGE_COUNT, Scene};
 use crate::rank::memory::{Arena, Staged};
 
 impl Scene<'_> {
     pub(super) fn registered_buffers(&self, arena: &mut Arena) {
         let rig = self.rig;
-        for (round, count) in COUNTS.into_iter().enumerate() {
+        for (round, count) in COUNTS.into_iter().chain([LARGE_COUNT]).enumerate() {
             let [staged] = rig.place_each(arena, [self.image(self.call, count, round)]);
             let (whole, buffers) = (0..staged.image.bytes, staged.image.buffers());
             let register_each = |parts: &[Range<usize>]| -> Vec<_> {

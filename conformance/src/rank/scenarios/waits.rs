@@ -1,5 +1,8 @@
 //! Ranks that are seconds late, and communicators that lie idle as long.
 
+use std::time::Duration;
+
+use super::stranded::Stranded;
 use super::{COUNTS, Scene, pause};
 use crate::rank::memory::Arena;
 use crate::rank::rig::Skip;
@@ -8,12 +11,7 @@ impl Scene<'_> {
     /// The last rank is late for a communicator's first call, or for one after `earlier_calls`.
     pub(super) fn seconds_late(&self, arena: &mut Arena, earlier_calls: usize) -> Result<(), Skip> {
         let rig = self.rig;
-        let limit = rig.world.timeout();
-        if limit.as_secs() < 2 * self.number as u64 {
-            return Err(Skip(format!(
-                "the case waits too long for the timeout of {limit:?}; raise CCLKIT_TIMEOUT"
-            )));
-        }
+        self.require_time_to_wait()?;
         let image = |round| self.image(self.call, COUNTS[2], round);
         let staged = rig.place(arena, (0..earlier_calls + 2).map(image).collect());
         rig.load(&staged);
@@ -27,6 +25,56 @@ impl Scene<'_> {
         }
         rig.fetch_and_verify(&staged);
         rig.release(comm);
+        Ok(())
+    }
+
+    /// Each kind of call waits on a communicator of its own, all at the same time. Meanwhile the
+    /// world is idle, and so is a communicator whose time limit is shorter than the wait.
+    pub(super) fn seconds_late_for_every_call(&self, arena: &mut Arena) -> Result<(), Skip> {
+        let (rig, link, mut their_arena) = (self.rig, self.rig.link, Arena::default());
+        self.require_time_to_wait()?;
+        // No call may take longer than the suite waits for progress anyway.
+        let mut config = rig.world.config().clone();
+        config.timeout = rig.setup.hang_timeout.max(Duration::from_secs(30));
+        link.doing("in split", None);
+        let aging = link.must(rig.world.split(Some(0), 0, &config));
+        let use_idle_ones = |arena: &mut Arena, round| {
+            for comm in aging.iter().chain([&rig.world]) {
+                self.every_call(arena, comm, self.key.at(round));
+            }
+        };
+        use_idle_ones(arena, 0);
+
+        let calls = self.prepare(&mut their_arena, self.waits_of_every_call(0));
+        let (late, early): (Vec<_>, Vec<_>) =
+            calls.iter().partition(|it| it.awaited_rank() == rig.rank);
+        std::thread::scope(|scope| {
+            let start = |call| rig.spawn(scope, move || link.must(Stranded::finish(call)));
+            let waiting = Vec::from_iter(early.iter().map(|&call| (call, start(call))));
+            self.pass_the_time("arriving late on purpose");
+            for (call, thread) in waiting {
+                if thread.is_finished() && call.needs(1 - rig.rank) {
+                    link.breach(format!(
+                        "{} finished before the late rank had made it",
+                        call.name()
+                    ));
+                }
+            }
+            link.barrier();
+            late.iter().for_each(|&call| drop(start(call)));
+        });
+        calls.iter().for_each(|call| rig.fetch_and_verify(call.staged()));
+        use_idle_ones(arena, 1);
+        Ok(())
+    }
+
+    fn require_time_to_wait(&self) -> Result<(), Skip> {
+        let limit = self.rig.world.timeout();
+        if limit.as_secs() < 2 * self.number as u64 {
+            return Err(Skip(format!(
+                "the case waits too long for the timeout of {limit:?}; raise CCLKIT_TIMEOUT"
+            )));
+        }
         Ok(())
     }
 

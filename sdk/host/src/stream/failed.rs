@@ -1,6 +1,6 @@
 //! Finding out that failed work has ended, so that what it used can be released.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::Stream;
 use super::ended::{ends_by, is_unused};
@@ -24,6 +24,12 @@ impl Stream {
     pub fn progress_after_failure(&self) -> Option<Progress> {
         self.check().err()?;
         Some(if self.ends_by(Instant::now()) { Progress::Done } else { Progress::Pending })
+    }
+
+    /// For the suite: whether the adaptor itself says that work is still running, and gives no error.
+    #[doc(hidden)]
+    pub fn adaptor_reports_pending(&self) -> bool {
+        matches!(self.handle().sync(Duration::ZERO), Ok(Progress::Pending))
     }
 
     /// Whether nothing on it can touch memory any more.
