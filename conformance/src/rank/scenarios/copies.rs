@@ -105,6 +105,19 @@ impl Copier<'_> {
         pairs.iter().flatten().for_each(|block| self.check_whole(block, shift));
     }
 
+    /// Each kind of copy, with one and a bit times each large power of two.
+    fn doublings(&self, key: Key) {
+        let [mut block, source] = [0, 1].map(|it| self.allocate(HUGE, key.at(it)));
+        for power in 20..=HUGE.ilog2() as usize {
+            let bytes = (1 << power) + key.at(power).below(1 << 19);
+            let kinds = [CopyKind::OnDevice, CopyKind::ToDevice];
+            for (shift, kind) in kinds.into_iter().enumerate() {
+                self.overwrite(kind, (&mut block, 0), (&source, 2 * power + shift), bytes);
+                self.check(&block, 0, bytes + 64, shift);
+            }
+        }
+    }
+
     /// Allocates, copies and frees at random, with blocks of up to `most` bytes.
     fn churn(&self, steps: usize, most: usize, key: Key) {
         let mut blocks = Vec::new();
@@ -147,7 +160,7 @@ impl Scene<'_> {
             let small = (0..MANY_ALLOCATIONS / 2).map(|it| length(key.at(it), 5000));
             copier.pairs(&Vec::from_iter(small), 0, key);
         } else {
-            copier.pairs(&[HUGE], 0, key);
+            copier.doublings(key);
         }
         copier.churn(400, 2 << 20, key);
     }

@@ -44,6 +44,9 @@ const COUNTS: [usize; 3] = [5, 3001, 70_001];
 /// Over a MiB of f32, where libraries pipeline, or take the caller's buffer in place of their own.
 const LARGE_COUNT: usize = 300_001;
 
+/// Over 8 MiB of f32, which is more than a ring of chunks tends to hold.
+const HUGE_COUNT: usize = 2_100_001;
+
 /// More than a 16-bit counter holds.
 const MANY: usize = 66_000;
 
@@ -236,7 +239,7 @@ impl Scene<'_> {
     /// ranks they end with one that is large enough for a library to give it a stream of its own.
     fn forms_and_rounds(&self) -> impl Iterator<Item = (usize, Operation)> {
         let blocks = if self.call.splits_input() || self.call.gathers() { 2 } else { 1 };
-        let huge = Operation::new(self.call, DType::F32, self.rig.ranks, 2_100_001 / blocks);
+        let huge = Operation::new(self.call, DType::F32, self.rig.ranks, HUGE_COUNT / blocks);
         // In a ring, a rank's receive hides a send that ends too early.
         let one_way = |count| Operation { count, traffic: Traffic::ToLast, ..huge };
         let is_ring = self.rig.ranks == 2 && matches!(self.call, Call::Send | Call::Batch);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cclkit::{Call, DType, Direction, Op, Progress};
 
-use super::{COUNTS, Scene, pause};
+use super::{COUNTS, HUGE_COUNT, Scene, pause};
 use crate::cases::{CALLS, Operation, Traffic};
 use crate::image::Image;
 use crate::rank::memory::{Arena, Run, Staged};
@@ -125,13 +125,22 @@ impl Scene<'_> {
         let sizes_in_turn = [1, 0, 2, 0, 1, 1].map(|index| forms[index]);
         let others_twice = forms[COUNTS.len()..].iter().flat_map(|&form| [form; 2]);
         let image = |(round, form)| self.image_in_round(form, round);
-        let images = sizes_in_turn.into_iter().chain(others_twice).enumerate().map(image);
+        // A sender may run a whole ring of chunks ahead of a peer that is very late.
+        let huge = Operation { traffic: Traffic::ToLast, count: HUGE_COUNT, ..forms[0] };
+        let huge = (rig.ranks == 2 && CALLS[..5].contains(&self.call)).then_some(huge);
+        let images =
+            sizes_in_turn.into_iter().chain(others_twice).chain(huge).enumerate().map(image);
         let staged = rig.place_sparing_copies(arena, images.collect());
         rig.load(&staged);
         let comm = rig.new_world();
         for (round, staged) in staged.iter().enumerate() {
             if rig.rank == self.number {
-                pause(if round == 0 { 5 } else { 1 });
+                pause(match round {
+                    _ if staged.image.operation.count == HUGE_COUNT => 30,
+                    0 if rig.ranks == 2 => 15,
+                    0 => 5,
+                    _ => 1,
+                });
             }
             rig.call(staged, &comm, &rig.stream);
         }

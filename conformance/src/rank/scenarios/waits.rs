@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
+use cclkit::{Communicator, DType, Op};
+
 use super::stranded::Stranded;
 use super::{COUNTS, Scene, pause};
+use crate::cases::CALLS;
 use crate::rank::memory::Arena;
 use crate::rank::rig::Skip;
 
@@ -65,7 +68,19 @@ impl Scene<'_> {
         });
         calls.iter().for_each(|call| rig.fetch_and_verify(call.staged()));
         use_idle_ones(arena, 1);
+        aging.iter().for_each(|comm| self.wait_briefly_in_every_call(arena, comm));
         Ok(())
+    }
+
+    /// A library may look at its time limit only when a wait goes to sleep.
+    fn wait_briefly_in_every_call(&self, arena: &mut Arena, comm: &Communicator) {
+        let rig = self.rig;
+        let calls = CALLS.iter().filter(|&&call| rig.is_taken(call, DType::F32, Op::Sum).is_ok());
+        for (round, &call) in calls.flat_map(|call| [call; 2]).enumerate() {
+            rig.link.barrier();
+            pause(if rig.rank == round % rig.ranks { 30 } else { 0 });
+            self.run_on(arena, self.image(call, COUNTS[1], 0), comm);
+        }
     }
 
     fn require_time_to_wait(&self) -> Result<(), Skip> {
