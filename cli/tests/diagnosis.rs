@@ -17,7 +17,7 @@ const FAULTS: &str = r#"
     if (call->count == 1009 && is_primed) SPOIL;
     if (call->count == 5) has_seen_5 = 1;
     if (call->count == 3001 && has_seen_5) SPOIL;
-    if (call->count >= 400000 && own_rank == 0) *(volatile int *)8 = 1;
+    if (call->count / 100000 == 4 && own_rank == 0) *(volatile int *)8 = 1;
     return check(result, error);
 "#;
 
