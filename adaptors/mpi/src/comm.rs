@@ -51,7 +51,7 @@ pub(crate) fn max_bytes(options: &Options) -> Result<usize> {
     match options.value(MAX_BYTES)?.unwrap_or(MOST_BYTES) {
         bytes @ FEWEST_BYTES..=MOST_BYTES => Ok(bytes),
         bytes => Err(Error::invalid_argument(format!(
-            "option {MAX_BYTES}={bytes} is not from {FEWEST_BYTES} to {MOST_BYTES}"
+            "option {MAX_BYTES}={bytes} must be from {FEWEST_BYTES} to {MOST_BYTES}"
         ))),
     }
 }

@@ -57,7 +57,7 @@ pub(crate) fn reduction(op: c_int, dtype: c_int) -> Result<Op> {
         ))
     })?;
     let refuse = |tensors| {
-        Err(Error::unsupported(format!("{tensors} tensors have no {op}"))
+        Err(Error::unsupported(format!("{op} is not supported for {tensors} tensors"))
             .with_help("cast them to another dtype first"))
     };
     match (dtype, op) {

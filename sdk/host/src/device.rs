@@ -86,9 +86,10 @@ impl Device {
     pub fn alloc(&self, bytes: usize) -> Result<Memory> {
         let start = match bytes {
             0 => Ok(std::ptr::null_mut()),
-            _ if isize::try_from(bytes).is_err() => {
-                Err(Error::new(ErrorKind::OutOfMemory, "no machine has that much memory"))
-            }
+            _ if isize::try_from(bytes).is_err() => Err(Error::new(
+                ErrorKind::OutOfMemory,
+                "that size is larger than any address space",
+            )),
             _ => self.0.handle.alloc(bytes),
         };
         let start =

@@ -61,7 +61,7 @@ fn overlap(one: &Range<usize>, other: &Range<usize>) -> bool {
 #[cold]
 fn no_collective() -> Error {
     Error::invalid_argument(
-        "this call has a separate method on the Communicator, and does not take a Collective",
+        "Raw::collective does not make this kind of call, which has a separate method",
     )
 }
 
