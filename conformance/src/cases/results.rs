@@ -4,7 +4,7 @@
 
 use cclkit_adaptor::{Call, DType, Op};
 
-use super::{CALLS, Level, Offset, Operation, Traffic};
+use super::{CALLS, Level, Offset, Operation, Traffic, Values};
 use crate::key::Key;
 
 /// The commonest first, so that the first failure is the easiest to read.
@@ -47,7 +47,12 @@ pub(super) fn cases(level: Level, call: Call, ranks: usize) -> Vec<Operation> {
         cases.extend(plan.past_32_bits());
     }
     let is_quick = |index: usize, case: &Operation| {
+        // Libraries often truncate their 16-bit sums.
+        let tests_rounding = (call, ranks, case.op) == (Call::AllReduce, 2, Op::Sum)
+            && case.values == Values::Rounding
+            && case.dtype.size() == 2;
         index < essential
+            || tests_rounding
             || case.footprint() < 4 << 20 && Key::of(0, &case.to_string()).below(5) == 0
     };
     let legal = cases.into_iter().map(Operation::legal).filter(Operation::is_possible);

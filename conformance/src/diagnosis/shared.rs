@@ -39,6 +39,9 @@ pub(super) fn shared(cases: &[Case]) -> String {
         }
         parts.push(range("count", each().map(|case| case.count)));
     }
+    if operations.is_empty() {
+        parts.extend(few("", 6, cases.iter().map(|case| format!("{}/*", case.family()))));
+    }
     let ranks = || cases.iter().map(Case::ranks);
     parts.push(few("ranks ", 3, ranks()).unwrap_or_else(|| range("ranks", ranks())));
     let scenarios = cases.len() - operations.len();

@@ -85,6 +85,10 @@ pub(crate) fn recognise(right: &Reduction, count: usize, samples: &[Sample]) -> 
     for &other in [Op::Sum, Op::Prod, Op::Max, Op::Min].iter().filter(|&&other| other != op) {
         consider(&format!("{other} is computed instead of {op}"), is_op(other));
     }
+    let is_truncated =
+        |sample: &Sample| sample.actual.wrapping_add(1) == right.of(&sample.column).nominal(dtype);
+    let is_narrow = dtype.is_float() && dtype.size() <= 2;
+    consider("the result is truncated, not rounded", is_narrow && samples.iter().all(is_truncated));
     let onto_old = |sample: &Sample| {
         let fold = if matches!(op, Op::Avg | Op::PreMulSum) { Op::Sum } else { op };
         let column = [right.of(&sample.column).nominal(dtype), sample.before];
