@@ -1030,9 +1030,10 @@ typedef struct cclkit_adaptor {
   /**
    * Waits up to the time limit for the work on `stream`. With a limit of zero, it only checks.
    *
-   * Unfinished work is not an error: report that it is pending, and the host calls again. The
-   * function may do so before the limit. If the library can only wait without a limit, do that.
-   * The host can then print a time-out, but cannot return it to the program.
+   * In `stream_sync`, unfinished work is not an error: report that it is pending, and the host
+   * calls again. You may report that before the time limit has passed. If your library can only
+   * wait without a limit, do that. The host can then print a time-out, but cannot return it to
+   * the program.
    *
    * In C, set `*done` to 1 if the work has finished, and to 0 if it is pending.
    */
@@ -1304,9 +1305,9 @@ typedef struct cclkit_adaptor {
                                    const struct cclkit_retain *retain,
                                    struct cclkit_error *error);
   /**
-   * Prepares a range of device memory for the communicator's calls, and gives any number as the
-   * handle of the registration. It is a hint for this rank: it waits for no peer, and changes no
-   * result.
+   * Prepares a range of device memory for the communicator's calls, as `ncclCommRegister` does.
+   * You choose the number that is returned as the registration's handle. Registering is a hint
+   * for this rank: it waits for no peer, and changes no result.
    *
    * The range is not empty, and stays allocated while it is registered. Ranges may overlap or
    * repeat. Any thread may call this function at any time, even during another call. Destroying
