@@ -280,7 +280,7 @@ static void refusals(void) {
     OK(ncclGetUniqueId(&id));
     FAILS(Argument, "rank 1 is out of range", ncclCommInitRank(&other, 1, id, 1));
     FAILS(Argument, "INITIALIZER", ncclCommInitRankConfig(&other, 1, id, 0, &blank));
-    FAILS(Argument, "0 devices", ncclCommInitAll(&other, 0, NULL));
+    FAILS(Argument, "devices, 0, is out", ncclCommInitAll(&other, 0, NULL));
     OK(ncclCommInitRank(&comm, 1, id, 0));
     id.internal[20] ^= 1;
     FAILS(Argument, "corrupted", ncclCommInitRank(&other, 1, id, 0));

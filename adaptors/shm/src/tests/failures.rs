@@ -72,7 +72,10 @@ fn memory_that_a_cancelled_rank_took_back_is_not_delivered() {
                 let error = call(rank).unwrap_err();
                 assert_eq!(
                     (error.kind(), error.message()),
-                    (ErrorKind::Remote, "a call failed on rank 0")
+                    (
+                        ErrorKind::Remote,
+                        "a call failed on rank 0, so this rank cannot finish its own call"
+                    )
                 );
             }
         });
