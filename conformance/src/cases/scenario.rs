@@ -22,6 +22,7 @@ worded! {
         EveryPair = "order/every-pair",
         OtherDevice = "lifecycle/other-device",
         StaleEnvironment = "lifecycle/stale-environment",
+        InheritedEnvironment = "lifecycle/inherited-environment",
         ComeAndGo = "order/communicators-come-and-go",
         Late = "order/late",
         Reuse = "order/reuse",
@@ -154,7 +155,8 @@ impl Kind {
             Independent => Rule::IndependentTransfers,
             PendingMessages | CrossedMessage => Rule::OwnMessages,
             ManyCalls | ManyBytes => Rule::ManyCalls,
-            Reopen | StartOver | OtherDevice | StaleEnvironment | ManyDescriptors => Rule::Init,
+            Reopen | StartOver | OtherDevice | ManyDescriptors => Rule::Init,
+            StaleEnvironment | InheritedEnvironment => Rule::Init,
             Release | ReleaseDevice => Rule::Release,
             SplitSame | SplitReversed | SplitUneven | SplitTies | SplitWide | SplitLeftOut
             | SplitAlone | SplitTwice => Rule::Split,
@@ -259,7 +261,7 @@ impl Kind {
             AfterEarlierWork | BeforeLaterWork | Reuse => for_each(calls),
             NoSuchMemory | NoSuchDevice => numbered(usize::from(ranks <= 2)),
             Copies | EventChains | MemoryFromThreads | FirstIsDropped | StartOver
-            | StartAfterAbort => numbered(usize::from(ranks == 2)),
+            | StartAfterAbort | InheritedEnvironment => numbered(usize::from(ranks == 2)),
             FarOffsets => numbered(usize::from(ranks == 2 && level == Level::Full)),
             Dependent => numbered(usize::from(matches!(ranks, 2 | 3))),
             BesideWaitingCall if ranks == 2 => for_each(calls),

@@ -75,7 +75,7 @@ impl Job {
             return Some(format!("cannot run {ranks} ranks: the job has only {}", self.ranks()));
         }
         match kind? {
-            Kind::StaleEnvironment => {
+            Kind::StaleEnvironment | Kind::InheritedEnvironment => {
                 Some("under a launcher, the case cannot replace the launcher's variables".into())
             }
             Kind::SharedDevice => Some("under a launcher, each rank has its own device".into()),

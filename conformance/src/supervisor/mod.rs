@@ -80,11 +80,20 @@ impl From<Interrupted> for Halt {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct World {
     ranks: usize,
-    /// Whether they see the variables of some earlier job's launcher.
-    is_stale: bool,
+    variables: Variables,
     shifts_device: bool,
     /// Whether all take one device.
     shares_device: bool,
+}
+
+/// Which of a launcher's variables the ranks see.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Variables {
+    None,
+    /// Each rank has those of another rank of some earlier job.
+    Stale,
+    /// All have those of one launched process, as if it had started them.
+    Inherited,
 }
 
 pub(crate) struct Supervisor<'a> {
@@ -209,7 +218,11 @@ impl<'a> Supervisor<'a> {
         };
         let world = World {
             ranks: case.ranks(),
-            is_stale: kind == Some(Kind::StaleEnvironment),
+            variables: match kind {
+                Some(Kind::StaleEnvironment) => Variables::Stale,
+                Some(Kind::InheritedEnvironment) => Variables::Inherited,
+                _ => Variables::None,
+            },
             shifts_device: kind == Some(Kind::OtherDevice),
             shares_device: kind == Some(Kind::SharedDevice),
         };
@@ -273,7 +286,7 @@ impl<'a> Supervisor<'a> {
         }
         let world = World {
             ranks: job.ranks(),
-            is_stale: false,
+            variables: Variables::None,
             shifts_device: false,
             shares_device: false,
         };
@@ -343,8 +356,10 @@ impl<'a> Supervisor<'a> {
                 return Err(Halt::Error(Error::unavailable(reason)));
             }
             Verdict::CannotRun(reason)
-                if world.is_stale
-                    && !self.refused.contains_key(&World { is_stale: false, ..world }) =>
+                if world.variables != Variables::None
+                    && !self
+                        .refused
+                        .contains_key(&World { variables: Variables::None, ..world }) =>
             {
                 Verdict::Failed(Fault::new(Symptom::Error, reason).at("at start").under(Rule::Init))
             }
@@ -394,15 +409,14 @@ impl<'a> Supervisor<'a> {
             cclkit_launcher::program::rank(rank, self.rank_variables(rank, world.ranks)?);
         command.args(self.arguments);
         // The earlier job was larger, or for one rank, smaller.
-        let other = (rank + 1) % world.ranks;
+        let other = if world.variables == Variables::Stale { (rank + 1) % world.ranks } else { 0 };
         let size = if other == 0 { 1 } else { world.ranks + 1 };
         let stale = [other, other, size, size];
         for (name, value) in LAUNCHER_VARIABLES.iter().flat_map(|names| names.iter().zip(stale)) {
-            if world.is_stale {
-                command.env(name, value.to_string());
-            } else {
-                command.env_remove(name);
-            }
+            match world.variables {
+                Variables::None => command.env_remove(name),
+                _ => command.env(name, value.to_string()),
+            };
         }
         let child = match self.wrapper.filter(|wrapper| wrapper.rank == rank) {
             Some(wrapper) => wrapper.start(&command, self.interrupt).map(Child::of_wrapper),

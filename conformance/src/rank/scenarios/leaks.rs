@@ -33,11 +33,15 @@ const RESOURCES: [Resource; 6] = [
 struct Cycle {
     /// How many times more the heap may grow than for one call.
     heap_allowance: usize,
+    /// The same for address space and private memory.
+    memory_allowance: usize,
 }
 
 impl Cycle {
-    const SINGLE: Self = Self { heap_allowance: 1 };
-    const MIXED: Self = Self { heap_allowance: 12 };
+    const SINGLE: Self = Self { heap_allowance: 1, memory_allowance: 1 };
+    const MIXED: Self = Self { heap_allowance: 12, ..Self::SINGLE };
+    /// For a block of a new size, even `malloc` writes a header to a page that it has not used yet.
+    const NEW_BLOCK_SIZE: Self = Self { memory_allowance: 16, ..Self::SINGLE };
 }
 
 impl Scene<'_> {
@@ -145,12 +149,14 @@ impl Scene<'_> {
     pub(super) fn leak_per_allocation(&self) {
         const BYTES: [usize; 8] = [1, 100, 4096, 5000, 70_001, 256 << 10, 1 << 20, (2 << 20) + 1];
         let (rig, link) = (self.rig, self.rig.link);
-        self.watch_growth("allocations", Cycle::SINGLE, 16, 250, |cycle| {
+        let allocate = |cycle: usize, extra: usize| {
             link.doing("allocating and freeing memory", None);
-            let bytes = BYTES[cycle % BYTES.len()];
-            drop(link.must(rig.world.device().alloc(bytes)));
-            // No two of these have one size, so a pool that is sorted by exact size keeps growing.
-            drop(link.must(rig.world.device().alloc(bytes + 512 * cycle)));
+            drop(link.must(rig.world.device().alloc(BYTES[cycle % BYTES.len()] + extra)));
+        };
+        self.watch_growth("allocations", Cycle::SINGLE, 16, 250, |cycle| allocate(cycle, 0));
+        // A pool that is sorted by exact size keeps growing.
+        self.watch_growth("allocations of new sizes", Cycle::NEW_BLOCK_SIZE, 16, 250, |cycle| {
+            allocate(cycle, 512 * cycle);
         });
         // A library may register or map the memory that its calls have used.
         self.watch_growth("allocations with calls", Cycle::MIXED, 2, 0, |cycle| {
@@ -192,7 +198,7 @@ impl Scene<'_> {
     fn watch_growth(
         &self,
         things: &str,
-        Cycle { heap_allowance }: Cycle,
+        Cycle { heap_allowance, memory_allowance }: Cycle,
         first_window: usize,
         least_cycles: usize,
         mut cycle: impl FnMut(usize),
@@ -206,7 +212,12 @@ impl Scene<'_> {
             leaks.clear();
             for ((name, held, least), quiet) in RESOURCES.iter().zip(&mut quiet) {
                 let growth = held(&now).saturating_sub(held(&before));
-                let least = least * if name.ends_with("heap") { heap_allowance } else { 1 };
+                let least = least
+                    * match name.strip_prefix("bytes of ") {
+                        Some("heap") => heap_allowance,
+                        Some(_) => memory_allowance,
+                        None => 1,
+                    };
                 if growth * 16 < least * done {
                     *quiet += 1;
                 } else if *quiet < QUIET_WINDOWS {

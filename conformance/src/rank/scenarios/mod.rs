@@ -131,7 +131,9 @@ pub(super) fn run(rig: &Rig, arena: &mut Arena, scenario: Scenario, key: Key) ->
         Kind::ManyCalls => scene.many_calls(arena),
         Kind::Program => scene.random_program(arena),
         // The supervisor has started the ranks differently.
-        Kind::OtherDevice | Kind::StaleEnvironment => scene.every_call(arena, &rig.world, key),
+        Kind::OtherDevice | Kind::StaleEnvironment | Kind::InheritedEnvironment => {
+            scene.every_call(arena, &rig.world, key);
+        }
         Kind::SharedDevice | Kind::SpansHosts => scene.every_call(arena, &rig.world, key),
         // The rank has replaced its communicator, or its device.
         Kind::FirstIsDropped | Kind::StartOver => scene.every_call(arena, &rig.world, key),

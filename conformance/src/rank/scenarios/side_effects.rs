@@ -128,11 +128,16 @@ impl Scene<'_> {
     pub(super) fn interrupted(&self, arena: &mut Arena) -> Result<(), Skip> {
         let rig = self.rig;
         self.require_same_process()?;
-        for round in 0..2 * rig.ranks {
-            let count = [COUNTS[0], LARGE_COUNT][round / rig.ranks];
-            let [staged] = rig.place_each(arena, [self.image(self.call, count, round + 1)]);
+        // Each rank is late with each of two roots.
+        for round in 0..4 * rig.ranks {
+            let (count, root) =
+                ([COUNTS[0], LARGE_COUNT][round / rig.ranks / 2], round / rig.ranks);
+            let form =
+                Operation { root, ..Operation::new(self.call, DType::F32, rig.ranks, count) };
+            let [staged] = rig.place_each(arena, [self.image_of(form, round)]);
             rig.load([&staged]);
             self.start_with_one_late(round);
+            pause(if rig.rank == round % rig.ranks { 5 } else { 0 });
             Signals::interrupt(|| {
                 rig.call(&staged, &rig.world, &rig.stream);
                 rig.sync(&rig.stream);

@@ -21,6 +21,8 @@ pub(super) struct Wait {
     operation: Operation,
     /// Whether it is its communicator's first call, and so may have to connect.
     is_first: bool,
+    /// Whether nothing is queued behind it. A later call that the host refuses would hide its answer.
+    is_last: bool,
 }
 
 pub(super) struct Stranded<'a> {
@@ -33,24 +35,36 @@ pub(super) struct Stranded<'a> {
 
 impl Scene<'_> {
     /// `call` with rank 0 and with rank 1 as its root or its receiver, in the smallest and the
-    /// largest size, and once as a first call.
+    /// largest size, once as a first call, and once as a last one.
     pub(super) fn waits_of(&self, call: Call) -> Vec<Wait> {
-        let wait = |count, root, is_first| {
+        let wait = |count, root, is_first, is_last| {
             let carrier = if call == Call::Barrier { Call::AllReduce } else { call };
             let plain = Operation::new(carrier, DType::F32, self.rig.ranks, count);
             let traffic = [Traffic::AllToFirst, Traffic::ToLast][root];
-            Wait { call, operation: Operation { root, traffic, ..plain }.legal(), is_first }
+            Wait {
+                call,
+                operation: Operation { root, traffic, ..plain }.legal(),
+                is_first,
+                is_last,
+            }
         };
         let has_sides = call.has_root() || matches!(call, Call::Send | Call::Batch);
-        let forms = [(COUNTS[0], false), (LARGE_COUNT, false), (COUNTS[1], true)];
+        let forms = [
+            (COUNTS[0], false, false),
+            (LARGE_COUNT, false, false),
+            (COUNTS[1], true, false),
+            (COUNTS[1], false, true),
+        ];
         let sides = (0..1 + usize::from(has_sides)).flat_map(|root| forms.map(|it| (root, it)));
-        sides.map(|(root, (count, is_first))| wait(count, root, is_first)).collect()
+        sides
+            .map(|(root, (count, is_first, is_last))| wait(count, root, is_first, is_last))
+            .collect()
     }
 
     /// Two waits for each kind of call. `turn` decides which.
     pub(super) fn waits_of_every_call(&self, turn: usize) -> Vec<Wait> {
         let some = |(index, &call): (usize, &Call)| {
-            let all = self.waits_of(call);
+            let all = Vec::from_iter(self.waits_of(call).into_iter().filter(|it| !it.is_last));
             [0, 4].map(|step| all[(turn + index + step) % all.len()])
         };
         CALLS.iter().chain(&[Call::Barrier]).enumerate().flat_map(some).collect()
@@ -95,8 +109,9 @@ impl Scene<'_> {
                 let Stranded { comm, stream, staged, .. } = call;
                 // The calls that are queued behind the first must end too. The failure must not be
                 // forgotten because the copy after them went well.
-                let started = (0..3).try_for_each(|_| call.start());
-                let is_taken = started.and_then(|()| staged.download(stream)).is_ok();
+                let later =
+                    || (0..2).try_for_each(|_| call.start()).and_then(|()| staged.download(stream));
+                let is_taken = call.start().is_ok() && (call.wait.is_last || later().is_ok());
                 if call.needs(self.number) && is_taken && comm.adaptor_reports_success(stream) {
                     self.note_false_success(&call.name());
                 }
