@@ -24,7 +24,7 @@ END
     # Without --slow, the suite runs a few of its cases, unless the block chooses them.
     cat >"$work/bin/cclkit" <<END
 #!/usr/bin/env bash
-[[ $# != 0 || \$1 != conform || \$* =~ --help|--filter ]] || set -- "\$@" --filter 'all_reduce/f32/*/count=1*'
+[[ $# != 0 || \$1 != conform || \$* =~ --help|--filter|--rerun-failed ]] || set -- "\$@" --filter 'all_reduce/f32/*/count=1*'
 exec '$built/cclkit' "\$@"
 END
     chmod +x "$work"/bin/*

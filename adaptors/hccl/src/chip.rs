@@ -32,7 +32,12 @@ pub(crate) fn capabilities(soc: &str) -> Result<Capabilities> {
 }
 
 pub(crate) fn reduction(call: Collective) -> Result<(HcclDataType, HcclReduceOp)> {
-    let lacking = || Err(Error::unsupported(format!("HCCL has no {} of {}", call.op, call.dtype)));
+    let lacking = || {
+        Err(Error::unsupported(format!(
+            "HCCL has no {} reduction of {} values",
+            call.op, call.dtype
+        )))
+    };
     let dtype = match call.dtype {
         I8 => HCCL_DATA_TYPE_INT8,
         I32 => HCCL_DATA_TYPE_INT32,

@@ -125,7 +125,7 @@ impl Adaptor for Shm {
     fn init(&self, init: &Init<'_>) -> Result<Comm> {
         if Methods::read(init.options)?.is_some_and(|methods| methods != self.methods) {
             return Err(Error::invalid_argument(
-                "shm's option methods differs from the value that the device was opened with",
+                "shm's option `methods` differs from the value that the device was opened with",
             )
             .with_help("give it when the device is opened"));
         }

@@ -270,7 +270,7 @@ impl Adaptor for Sim {
     fn init(&self, init: &Init<'_>) -> Result<Comm> {
         if !self.rules.0.supports_world_size(init.world_size) {
             return Err(Error::unsupported(format!("{} ranks exceed max_ranks", init.world_size))
-                .with_help("use fewer ranks, or raise sim's option max_ranks"));
+                .with_help("use fewer ranks, or raise sim's option `max_ranks`"));
         }
         check_one_machine(init)?;
         let mut id = Id::random()?;

@@ -45,7 +45,7 @@ fn describe(
     let call = Collective::new(call, send, recv, count, DType::from_code(dtype)?);
     match Op::from_code(op)? {
         Op::PreMulSum => Err(Error::invalid_argument("premulsum needs a factor")
-            .with_help("call cclkit_comm_premulsum")),
+            .with_help("make this call through cclkit_comm_premulsum, which takes the factor")),
         op => Ok(call.with_op(op).with_root(root as usize)),
     }
 }
