@@ -73,6 +73,8 @@ worded! {
         Sentinels = "sentinels",
         /// The ranks' inputs differ only in their lowest bits.
         Close = "close",
+        /// The largest finite numbers, of both signs.
+        Largest = "largest",
     }
 }
 
@@ -141,9 +143,9 @@ impl Operation {
                 &[Exact, Rounding, NotFinite, Overflow, Subnormal, Sentinels]
             }
             (KnownOp::Min | KnownOp::Max, true) if is_wide => {
-                &[Exact, NotFinite, Subnormal, Sentinels, Close]
+                &[Exact, NotFinite, Subnormal, Sentinels, Close, Largest]
             }
-            (KnownOp::Min | KnownOp::Max, true) => &[Exact, NotFinite],
+            (KnownOp::Min | KnownOp::Max, true) => &[Exact, NotFinite, Largest],
             (KnownOp::Prod | KnownOp::PreMulSum, true) => &[Exact, Rounding, NotFinite, Sentinels],
             (KnownOp::Sum | KnownOp::Avg, true) => &[Exact, Rounding, NotFinite],
         }

@@ -70,6 +70,7 @@ worded! {
         AbortStopped = "fault/abort-with-stopped-peer",
         CutShort = "fault/cut-short",
         FailedEvent = "fault/event-behind-failure",
+        AbortQueued = "fault/abort-before-start",
         CrossedMessage = "fault/crossed-message",
         ShrinkAfterDeath = "fault/shrink-after-death",
         StartAfterAbort = "fault/start-after-abort",
@@ -163,7 +164,9 @@ impl Kind {
             Deterministic => Rule::Deterministic,
             HostMemory | Events | AdoptStream | NeverBlocks => Rule::Claims,
             FirstUse => Rule::FirstUse,
-            NoSuchMemory | NoSuchDevice | CutShort | FailedEvent => Rule::ErrorsSurface,
+            NoSuchMemory | NoSuchDevice | CutShort | FailedEvent | AbortQueued => {
+                Rule::ErrorsSurface
+            }
             SharedDevice | SpansHosts => Rule::Claims,
             OutlivesPeer => Rule::OutlivesPeer,
             KilledPeer => Rule::DeadPeer,
@@ -211,6 +214,7 @@ impl Kind {
             Self::FirstUse => Feature::BlocksOnlyOnFirstUse,
             Self::CutShort | Self::KilledPeer | Self::Abort | Self::AbortBeside => Feature::Abort,
             Self::ShrinkAfterDeath | Self::FailedRelease | Self::AbortStopped => Feature::Abort,
+            Self::AbortQueued => Feature::Abort,
             _ if self.family() == "capture" => Feature::Capture,
             Self::FailedEvent | Self::CrossedMessage | Self::StartAfterAbort => Feature::Abort,
             _ => return None,
@@ -227,7 +231,7 @@ impl Kind {
         match self {
             Self::Barrier | Self::Late => Some("late"),
             Self::CutShort | Self::KilledPeer | Self::Abort | Self::AbortBeside => Some("absent"),
-            Self::FailedEvent | Self::OutlivesPeer => Some("absent"),
+            Self::FailedEvent | Self::AbortQueued | Self::OutlivesPeer => Some("absent"),
             Self::ShrinkAfterDeath => Some("absent"),
             Self::Chain | Self::Program | Self::TwoCommunicators => Some("number"),
             Self::Thresholds => Some("mib"),
@@ -310,7 +314,9 @@ impl Kind {
                     .map(|(index, it)| one(Some(it), absent(index, it)))
                     .collect()
             }
-            AbortBeside | FailedEvent if ranks == 2 => vec![one(Some(Call::AllReduce), 1)],
+            AbortBeside | FailedEvent | AbortQueued if ranks == 2 => {
+                vec![one(Some(Call::AllReduce), 1)]
+            }
             OutlivesPeer if ranks == 2 && level == Level::Quick => vec![one(Some(CALLS[0]), 1)],
             OutlivesPeer if ranks == 2 => vec![one(Some(CALLS[0]), 1), one(Some(CALLS[1]), 0)],
             OutlivesPeer => Vec::new(),
@@ -329,7 +335,7 @@ impl Kind {
             Release if ranks == 4 => numbered(1),
             Reopen | Release | OtherDevice | StaleEnvironment if ranks > 3 => Vec::new(),
             NeverBlocks | CutShort | AbortBeside | ManyCalls => Vec::new(),
-            FirstUse | FailedEvent | CrossedMessage => Vec::new(),
+            FirstUse | FailedEvent | AbortQueued | CrossedMessage => Vec::new(),
             _ => numbered(1),
         };
         scenarios
@@ -407,6 +413,12 @@ pub(crate) struct Scenario {
 }
 
 impl Scenario {
+    /// A library may load each kernel when a process first needs it, and wait while it does.
+    pub(crate) fn needs_new_ranks(self) -> bool {
+        matches!(self.kind, Kind::NeverBlocks | Kind::FirstUse)
+            && self.call == Some(Call::AllReduce)
+    }
+
     /// Finds `id` among the scenarios of the full level. A wait may last up to a day.
     pub(crate) fn parse(id: &str) -> Option<Self> {
         let (second_slash, _) = id.match_indices('/').nth(1)?;

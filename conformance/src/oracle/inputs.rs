@@ -4,7 +4,7 @@ use cclkit_adaptor::Op;
 use cclkit_adaptor::tables::KnownOp;
 
 use super::float::{Format, power_of_two};
-use super::{Reduction, mask};
+use super::{Reduction, decode, mask};
 use crate::cases::{MAX_RANKS, Operation, Values};
 use crate::key::Key;
 
@@ -71,6 +71,9 @@ impl Inputs {
             && let Some(bits) = self.not_finite(format, shared, part)
         {
             return bits;
+        }
+        if values == Values::Largest {
+            return self.largest(format, shared, own);
         }
         if values == Values::Subnormal {
             return self.subnormal(format, own);
@@ -150,6 +153,16 @@ impl Inputs {
         let budget = 1_usize << format.precision;
         let most = (budget / self.operation.ranks).min(budget / 2 - 1);
         format.encode(signed(0.0, own)) | (1 + own.below(most)) as u64
+    }
+
+    /// Its bits. In half of the columns all ranks have one sign.
+    fn largest(&self, format: Format, shared: Key, own: Key) -> u64 {
+        // e4m3 has no infinity, and only one NaN of each sign.
+        let is_finite = |bits: &u64| decode(self.operation.dtype, *bits).is_finite();
+        let limits = [format.nan() - 1, format.encode(f64::INFINITY) - 1];
+        let largest = limits.into_iter().find(is_finite).unwrap_or_default();
+        let leader = shared.at(0).pick(&[shared, own]);
+        format.encode(signed(0.0, leader)) | (largest - own.at(0).below(8) as u64)
     }
 
     fn not_finite(&self, format: Format, shared: Key, part: usize) -> Option<u64> {

@@ -244,6 +244,16 @@ impl<'a> Supervisor<'a> {
                 return Ok(Verdict::Skipped(reason).into());
             }
         }
+        // The variables are to blame only if the ranks can start without them.
+        if world.variables != Variables::None
+            && !self.has_started
+            && let Err(verdict) = self.start(World { variables: Variables::None, ..world })?
+        {
+            return Ok(verdict.into());
+        }
+        if matches!(case, Case::Scenario(it) if it.needs_new_ranks()) && self.can_replace_ranks() {
+            self.group = None;
+        }
         let mut group = match self.group.take().filter(|(current, _)| *current == world) {
             Some((_, group)) => group,
             None => match self.start(world)? {

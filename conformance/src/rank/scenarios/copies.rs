@@ -105,6 +105,21 @@ impl Copier<'_> {
         pairs.iter().flatten().for_each(|block| self.check_whole(block, shift));
     }
 
+    /// Copies that go by words treat the bytes before the first word and after the last one apart,
+    /// and often only if both addresses are equally far from a word's start.
+    fn alignments(&self, key: Key) {
+        for most in [100, 5000, 70_000] {
+            let [mut block, source] = [0, 1].map(|it| self.allocate(2 * most, key.at(most).at(it)));
+            for (round, to) in (0..16).flat_map(|to| [to; 4]).enumerate() {
+                let key = key.at(most).at(2 + round);
+                let from = 16 * key.below(4) + if round % 4 < 3 { to } else { key.at(0).below(16) };
+                let kind = if round % 4 == 2 { CopyKind::ToDevice } else { CopyKind::OnDevice };
+                self.overwrite(kind, (&mut block, to), (&source, from), most - key.at(1).below(32));
+                self.check_whole(&block, 0);
+            }
+        }
+    }
+
     /// Each kind of copy, with one and a bit times each large power of two.
     fn doublings(&self, key: Key) {
         let [mut block, source] = [0, 1].map(|it| self.allocate(HUGE, key.at(it)));
@@ -159,6 +174,7 @@ impl Scene<'_> {
             [0, 1, 7].into_iter().for_each(|shift| copier.pairs(&SIZES, shift, key.at(shift)));
             let small = (0..MANY_ALLOCATIONS / 2).map(|it| length(key.at(it), 5000));
             copier.pairs(&Vec::from_iter(small), 0, key);
+            copier.alignments(key);
         } else {
             copier.doublings(key);
         }

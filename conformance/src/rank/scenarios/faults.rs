@@ -156,6 +156,33 @@ impl Scene<'_> {
         link.retire(Verdict::Passed, State::Spent)
     }
 
+    /// The aborted call has not started, because a call on another communicator holds up its stream.
+    pub(super) fn abort_before_start(&self, arena: &mut Arena) {
+        let (rig, link) = (self.rig, self.rig.link);
+        let (comm, stream) = (rig.new_world(), rig.new_stream());
+        let [failing, earlier] = self.failing_calls(arena, &comm, &stream);
+        link.doing("aborting, before the start of", Some(failing.image.operation));
+        if rig.rank == self.number {
+            pause(60);
+            rig.call(&earlier, &rig.world, &stream);
+        } else {
+            std::thread::scope(|scope| {
+                rig.spawn(scope, || {
+                    rig.call(&earlier, &rig.world, &stream);
+                    if failing.call(&comm, &stream).is_ok() && comm.adaptor_reports_success(&stream)
+                    {
+                        self.note_false_success(&failing.image.operation.to_string());
+                    }
+                });
+                pause(20);
+                link.must(comm.abort());
+            });
+        }
+        self.await_failed_work(&stream);
+        link.barrier();
+        link.retire(Verdict::Passed, State::Spent)
+    }
+
     /// A peer that runs hears of an abort from its host, and aborts too. This one is frozen.
     pub(super) fn abort_with_stopped_peer(&self, arena: &mut Arena) {
         let (rig, link) = (self.rig, self.rig.link);

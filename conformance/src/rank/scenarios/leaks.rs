@@ -154,10 +154,18 @@ impl Scene<'_> {
             drop(link.must(rig.world.device().alloc(BYTES[cycle % BYTES.len()] + extra)));
         };
         self.watch_growth("allocations", Cycle::SINGLE, 16, 250, |cycle| allocate(cycle, 0));
-        // A pool that is sorted by exact size keeps growing.
-        self.watch_growth("allocations of new sizes", Cycle::NEW_BLOCK_SIZE, 16, 250, |cycle| {
-            allocate(cycle, 512 * cycle);
-        });
+        // A pool that is sorted by exact size keeps growing. It may round, or take only some sizes.
+        for step in [512, 1] {
+            self.watch_growth(
+                "allocations of new sizes",
+                Cycle::NEW_BLOCK_SIZE,
+                16,
+                250,
+                |cycle| {
+                    allocate(cycle, step * cycle);
+                },
+            );
+        }
         // A library may register or map the memory that its calls have used.
         self.watch_growth("allocations with calls", Cycle::MIXED, 2, 0, |cycle| {
             let mut arena = Arena::default();

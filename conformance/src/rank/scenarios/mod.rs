@@ -164,6 +164,7 @@ pub(super) fn run(rig: &Rig, arena: &mut Arena, scenario: Scenario, key: Key) ->
         Kind::AbortStopped => scene.abort_with_stopped_peer(arena),
         Kind::AbortBeside => scene.abort_beside_others(arena),
         Kind::FailedEvent => scene.failed_event(arena)?,
+        Kind::AbortQueued => scene.abort_before_start(arena),
         Kind::CrossedMessage => scene.crossed_message(arena),
         Kind::StrayReads => scene.reads_at_edges(arena),
         Kind::FloatMode => scene.float_mode_is_kept()?,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cclkit::{Call, DType, Direction, Op, Progress};
 
-use super::{COUNTS, HUGE_COUNT, Scene, pause};
+use super::{COUNTS, HUGE_COUNT, LARGE_COUNT, Scene, pause};
 use crate::cases::{CALLS, Operation, Traffic};
 use crate::image::Image;
 use crate::rank::memory::{Arena, Run, Staged};
@@ -208,6 +208,9 @@ impl Scene<'_> {
         let patterns =
             [Traffic::AllPairs].into_iter().chain((!has_limit).then_some(Traffic::Several));
         let rounds = patterns.flat_map(|traffic| COUNTS.map(|count| (traffic, count)));
+        // Both sides must cut a large message into the same pieces.
+        let large = [LARGE_COUNT, HUGE_COUNT].map(|count| (Traffic::AllPairs, count));
+        let rounds = rounds.chain(large.into_iter().filter(|_| rig.ranks == 2));
         for (round, (traffic, count)) in rounds.enumerate() {
             let batch = Operation::new(Call::Batch, DType::F32, rig.ranks, count);
             let image = self.image_of(Operation { traffic, ..batch }, round);
@@ -263,24 +266,34 @@ impl Scene<'_> {
         rig.release(blocker);
     }
 
-    /// Half of a ring waits on a thread of its own, and the other half starts only after a
-    /// collective has finished.
+    /// Each check also runs on a new communicator, since libraries connect on first use.
     pub(super) fn independent_transfers(&self, arena: &mut Arena) {
         let rig = self.rig;
-        let side = rig.new_stream();
-        for (round, early) in [Direction::Recv, Direction::Send].into_iter().enumerate() {
-            let images =
-                [self.image(Call::Send, 600_001, round), self.image(Call::AllReduce, 3001, round)];
-            let [ring, collective] = rig.place_each(arena, images);
-            rig.load([&ring, &collective]);
-            self.around_ring(&ring, early, &side, || {
-                rig.call(&collective, &rig.world, &rig.stream)
-            });
-            rig.fetch_and_verify([&ring, &collective]);
+        for early in [Direction::Recv, Direction::Send] {
+            self.collective_within_ring(arena, early);
             if rig.ranks == 3 {
                 self.peers_in_reverse(arena, early);
+                Scene { rig: &rig.on(rig.new_world()), ..*self }.peers_in_reverse(arena, early);
+            }
+            if rig.ranks <= 3 {
+                let new = rig.on(rig.new_world());
+                Scene { rig: &new, ..*self }.collective_within_ring(arena, early);
             }
         }
+    }
+
+    /// Half of a ring waits on a thread of its own, and the other half starts only after a
+    /// collective has finished.
+    fn collective_within_ring(&self, arena: &mut Arena, early: Direction) {
+        let (rig, round) = (self.rig, usize::from(early == Direction::Send));
+        let images =
+            [self.image(Call::Send, 600_001, round), self.image(Call::AllReduce, 3001, round)];
+        let [ring, collective] = rig.place_each(arena, images);
+        rig.load([&ring, &collective]);
+        self.around_ring(&ring, early, &rig.new_stream(), || {
+            rig.call(&collective, &rig.world, &rig.stream)
+        });
+        rig.fetch_and_verify([&ring, &collective]);
     }
 
     /// Each rank starts its `early` transfers with all peers, each on a thread of its own. Their

@@ -128,6 +128,7 @@ impl Scene<'_> {
     pub(super) fn interrupted(&self, arena: &mut Arena) -> Result<(), Skip> {
         let rig = self.rig;
         self.require_same_process()?;
+        let comm = self.world_with_short_limit();
         // Each rank is late with each of two roots.
         for round in 0..4 * rig.ranks {
             let (count, root) =
@@ -137,13 +138,16 @@ impl Scene<'_> {
             let [staged] = rig.place_each(arena, [self.image_of(form, round)]);
             rig.load([&staged]);
             self.start_with_one_late(round);
-            pause(if rig.rank == round % rig.ranks { 5 } else { 0 });
+            // A library that counts each interrupted sleep in full soon uses up its time limit.
+            let delay = if round < rig.ranks { 100 } else { 5 };
+            pause(if rig.rank == round % rig.ranks { delay } else { 0 });
             Signals::interrupt(|| {
-                rig.call(&staged, &rig.world, &rig.stream);
+                rig.call(&staged, &comm, &rig.stream);
                 rig.sync(&rig.stream);
             });
             rig.fetch_and_verify([&staged]);
         }
+        rig.release(comm);
         if self.call == Call::AllReduce {
             self.interrupted_set_up(arena);
         }

@@ -36,13 +36,9 @@ impl Scene<'_> {
     pub(super) fn seconds_late_for_every_call(&self, arena: &mut Arena) -> Result<(), Skip> {
         let (rig, link, mut their_arena) = (self.rig, self.rig.link, Arena::default());
         self.require_time_to_wait()?;
-        // No call may take longer than the suite waits for progress anyway.
-        let mut config = rig.world.config().clone();
-        config.timeout = rig.setup.hang_timeout.max(Duration::from_secs(30));
-        link.doing("in split", None);
-        let aging = link.must(rig.world.split(Some(0), 0, &config));
+        let aging = self.world_with_short_limit();
         let use_idle_ones = |arena: &mut Arena, round| {
-            for comm in aging.iter().chain([&rig.world]) {
+            for comm in [&aging, &rig.world] {
                 self.every_call(arena, comm, self.key.at(round));
             }
         };
@@ -68,8 +64,18 @@ impl Scene<'_> {
         });
         calls.iter().for_each(|call| rig.fetch_and_verify(call.staged()));
         use_idle_ones(arena, 1);
-        aging.iter().for_each(|comm| self.wait_briefly_in_every_call(arena, comm));
+        self.wait_briefly_in_every_call(arena, &aging);
         Ok(())
+    }
+
+    /// No call may take longer than the suite waits for progress anyway.
+    pub(super) fn world_with_short_limit(&self) -> Communicator {
+        let rig = self.rig;
+        let mut config = rig.world.config().clone();
+        config.timeout = rig.setup.hang_timeout.max(Duration::from_secs(30));
+        let (device, id) = (rig.world.device(), rig.share_id());
+        rig.link.doing("in init", None);
+        rig.link.must(Communicator::init(device, &id, rig.rank, rig.ranks, &config))
     }
 
     /// A library may look at its time limit only when a wait goes to sleep.
