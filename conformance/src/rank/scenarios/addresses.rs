@@ -8,7 +8,7 @@ use crate::image::Image;
 use crate::rank::memory::Arena;
 use crate::rank::rig::Skip;
 
-/// Each changes one argument. Other data, factors and counts of `all_to_all_v` come with any of them.
+/// Each changes one argument. Another round brings other data, factors and counts of `all_to_all_v`.
 const CHANGES: [fn(Operation) -> Operation; 14] = [
     |same| same,
     |call| Operation { dtype: DType::I32, ..call },
@@ -36,9 +36,10 @@ impl Scene<'_> {
             let mut changed = Vec::from(CHANGES.map(|change| change(plain).legal()));
             changed.dedup();
             changed.retain(|operation| self.can_run(operation));
-            let calls = changed.into_iter().flat_map(|changed| [plain, changed, changed]);
-            for (round, operation) in calls.enumerate() {
-                self.run_and_verify(arena, self.image_of(operation, round));
+            for (index, changed) in changed.into_iter().enumerate() {
+                for (operation, round) in [(plain, 0), (changed, 0), (changed, 1), (plain, 2)] {
+                    self.run_and_verify(arena, self.image_of(operation, 3 * index + round));
+                }
             }
             // The same inputs once more, whose output is no longer there.
             (0..2).for_each(|_| self.run_and_verify(arena, self.image_of(plain, 0)));

@@ -25,6 +25,8 @@ impl Scene<'_> {
                 pause(20);
             }
             self.keep_busy(&from, &to, &rig.stream);
+            // A pool must not hand this one out again while it is pending.
+            drop(link.must(rig.stream.record()));
             rig.call(&staged, &rig.world, &rig.stream);
             let event = link.must(rig.stream.record());
             let record_more = || Vec::from_iter((0..300).map(|_| link.must(idle.record())));

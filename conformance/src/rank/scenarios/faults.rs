@@ -6,7 +6,7 @@ use cclkit::{Call, Communicator, Feature, Open, Stream};
 use rustix::process::{Signal, getpid, kill_process};
 
 use super::stranded::Wait;
-use super::{COUNTS, Scene, pause};
+use super::{COUNTS, LARGE_COUNT, Scene, pause};
 use crate::cases::NEED_EVERY_RANK;
 use crate::protocol::{Outcome, State, Verdict};
 use crate::rank::memory::{Arena, Staged};
@@ -210,14 +210,19 @@ impl Scene<'_> {
         others.retain(|_| rig.ranks == 2);
         let stranded = self.prepare(&mut their_arena, others);
         let (comm, stream) = (rig.new_world(), rig.new_stream());
+        let [ring] = rig.place_each(arena, [self.image(Call::Send, LARGE_COUNT, 0)]);
         let failing = self.failing_calls(&mut failing_arena, &comm, &stream);
         if rig.rank != self.number {
             std::thread::scope(|scope| {
-                rig.spawn(scope, || self.expect_error(&failing, &comm, &stream));
                 self.strand(scope, &stranded);
-                pause(20);
-                self.abort_stuck(&comm, &failing[0]);
-                stranded.iter().for_each(|it| link.must(it.comm.abort()));
+                self.strand_transfers(scope, &ring, &comm);
+                rig.spawn(scope, || {
+                    pause(20);
+                    self.abort_stuck(&comm, &failing[0]);
+                    stranded.iter().for_each(|it| link.must(it.comm.abort()));
+                });
+                // On the thread that goes on, since a library may keep state for each.
+                self.expect_error(&failing, &comm, &stream);
             });
         }
         link.barrier();

@@ -120,6 +120,28 @@ impl Scene<'_> {
         }
     }
 
+    /// Where the adaptor allows it, a send and a recv wait on `comm` too, beside an all_reduce.
+    pub(super) fn strand_transfers<'scope>(
+        &'scope self,
+        scope: &'scope Scope<'scope, '_>,
+        ring: &'scope Staged<'_>,
+        comm: &'scope Communicator,
+    ) {
+        let rig = self.rig;
+        if rig.ranks != 2 || self.call != Call::AllReduce || !rig.has(Feature::IndependentTransfers)
+        {
+            return;
+        }
+        for placed in &ring.image.transfers {
+            rig.spawn(scope, move || {
+                let stream = rig.new_stream();
+                // It only has to end.
+                drop(ring.transfer(placed, comm, &stream));
+                self.await_failed_work(&stream);
+            });
+        }
+    }
+
     pub(super) fn note_false_success(&self, call: &str) {
         let message = format!(
             "{call} could not finish without rank {}, yet the call, stream_sync and async_error \
