@@ -134,6 +134,8 @@ unsafe fn reduce_in_slices(steps: &mut Steps<'_>, call: &Collective, input: Inpu
     let readers = if block_bytes <= 64 { input.bytes.div_ceil(64) } else { steps.ranks };
     let (input, folds) =
         (Input { dealt: true, readers, block_bytes, ..input }, steps.rank < readers);
+    // In place, the output's lines have just been read, and so are in the cache already.
+    let streams = input.bytes >= STREAM_FROM && call.send != call.recv;
     for piece in steps.pieces(&input) {
         // SAFETY: the module's contract.
         unsafe {
@@ -150,12 +152,7 @@ unsafe fn reduce_in_slices(steps: &mut Steps<'_>, call: &Collective, input: Inpu
             steps.begin(!call.call.has_root());
             let deliver_part = |owner, from| {
                 let (at, bytes) = input.part(piece, owner);
-                deliver(
-                    call.recv.cast::<u8>().wrapping_add(at),
-                    from,
-                    bytes,
-                    input.bytes >= STREAM_FROM,
-                );
+                deliver(call.recv.cast::<u8>().wrapping_add(at), from, bytes, streams);
             };
             if folds {
                 let (result, bytes) = (steps.draft(piece.bytes)?, input.part(piece, steps.rank).1);
