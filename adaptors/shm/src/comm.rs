@@ -1,7 +1,7 @@
 //! One rank's end of a communicator.
 
-use cclkit_adaptor::{AllToAllV, Result, Transfer};
-use parking_lot::Mutex;
+use atomic_refcell::AtomicRefCell;
+use cclkit_adaptor::{AllToAllV, Error, Result, Transfer};
 
 use crate::segment::Lane;
 use crate::shared::Shared;
@@ -11,7 +11,8 @@ use crate::transfers::Channels;
 /// A communicator. It owns no thread and no descriptor, only its mapping of the segment.
 pub struct Comm {
     pub(crate) shared: Shared,
-    steps: Mutex<steps::State>,
+    /// The host makes one collective at a time. A mutex would cost a tenth of a small one.
+    steps: AtomicRefCell<steps::State>,
     transfers: Channels,
     all_to_all_v: Channels,
 }
@@ -19,7 +20,7 @@ pub struct Comm {
 impl Comm {
     pub(crate) fn new(shared: Shared) -> Self {
         Self {
-            steps: Mutex::new(steps::State::new(shared.ranks)),
+            steps: AtomicRefCell::new(steps::State::new(shared.ranks)),
             transfers: Channels::new(Lane::Transfers, shared.ranks),
             all_to_all_v: Channels::new(Lane::AllToAllV, shared.ranks),
             shared,
@@ -28,7 +29,10 @@ impl Comm {
 
     #[inline]
     pub(crate) fn collective(&self, run: impl FnOnce(&mut Steps<'_>) -> Result<()>) -> Result<()> {
-        self.call(|| run(&mut Steps::new(&self.shared, &mut self.steps.lock())))
+        let busy = |_| Error::invalid_argument("two collectives run on one communicator at once");
+        self.call(|| {
+            run(&mut Steps::new(&self.shared, &mut *self.steps.try_borrow_mut().map_err(busy)?))
+        })
     }
 
     /// # Safety
@@ -67,7 +71,7 @@ impl Comm {
     pub(crate) fn own_memory(&self) -> [std::ops::Range<usize>; 2] {
         let Shared { rank, segment, .. } = &self.shared;
         let (mailbox, base) = (segment.mailbox_range(*rank), segment.address());
-        let draft = self.steps.lock().draft.as_ptr_range();
+        let draft = self.steps.borrow().draft.as_ptr_range();
         [base + mailbox.start..base + mailbox.end, draft.start.addr()..draft.end.addr()]
     }
 

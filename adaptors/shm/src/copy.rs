@@ -61,15 +61,23 @@ pub(crate) unsafe fn deliver(to: *mut u8, from: *const u8, bytes: usize, streams
     // SAFETY: the caller's promise, and the CPU has AVX2 where that is used.
     unsafe {
         #[cfg(target_arch = "x86_64")]
-        if bytes >= crate::tuning::VECTORS_FROM && !streams && is_x86_feature_detected!("avx2") {
+        if bytes >= crate::tuning::VECTORS_FROM && !streams && *PREFERS_VECTORS {
             return copy_by_vectors(to, from, bytes);
         }
         if streams { stream(to, from, bytes) } else { to.copy_from_nonoverlapping(from, bytes) }
     }
 }
 
-/// glibc's `memcpy` would use `rep movsb`, which on AMD's CPUs takes up to 60% longer for lines
-/// that another core has used.
+/// glibc's `memcpy` uses `rep movsb`. For lines that another core has used, that takes up to 60%
+/// longer than a loop on Zen 3, but as little as half as long on Zen 5.
+#[cfg(target_arch = "x86_64")]
+static PREFERS_VECTORS: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+    const ZEN_1_TO_4: std::ops::RangeInclusive<u32> = 0x17..=0x19;
+    let signature = std::arch::x86_64::__cpuid(1).eax;
+    let family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
+    ZEN_1_TO_4.contains(&family) && is_x86_feature_detected!("avx2")
+});
+
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2")]
 unsafe fn copy_by_vectors(to: *mut u8, from: *const u8, bytes: usize) {
@@ -122,6 +130,19 @@ unsafe fn stream(to: *mut u8, from: *const u8, bytes: usize) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    #[cfg(target_arch = "x86_64")]
+    fn the_vector_loop_copies_exactly_its_bytes_whichever_copy_this_cpu_prefers() {
+        let from: Vec<u8> = (0..700).map(|index| (index % 251) as u8 + 1).collect();
+        for at in (0..70).filter(|_| is_x86_feature_detected!("avx2")) {
+            let (mut to, bytes) = (vec![0; 800], 9 * at);
+            // SAFETY: both hold that range, and the CPU has AVX2.
+            unsafe { copy_by_vectors(to[at..].as_mut_ptr(), from.as_ptr(), bytes) };
+            assert_eq!(to[at..][..bytes], from[..bytes]);
+            assert_eq!(to.iter().filter(|&&byte| byte != 0).count(), bytes);
+        }
+    }
 
     #[test]
     fn a_tuner_copies_exactly_its_bytes_in_trials_and_between_them() {

@@ -38,6 +38,8 @@ pub(crate) struct State {
 
 // SAFETY: each call sets the pointers before it uses them.
 unsafe impl Send for State {}
+// SAFETY: no pointer is followed through a shared reference alone.
+unsafe impl Sync for State {}
 
 impl State {
     pub(crate) fn new(ranks: usize) -> Self {

@@ -81,13 +81,13 @@ pub(crate) fn lend_from(oversubscribed: bool) -> usize {
 pub(crate) const LEND_MESSAGE_FROM: usize = 64 * KIB;
 
 /// An output of this size would only flush the cache, so it is written past it.
-pub(crate) const STREAM_FROM: usize = 8 * MIB;
+pub(crate) const STREAM_FROM: usize = 16 * MIB;
 /// The same for a message, which among more ranks is mostly passed on, or one block of many.
 pub(crate) fn stream_message_from(ranks: usize) -> usize {
     if ranks <= 2 { STREAM_FROM } else { MIB }
 }
 
-/// From this size on, `memcpy` changes to an instruction that is slower between cores.
+/// From this size on, `memcpy` changes to an instruction that some CPUs run slowly between cores.
 #[cfg(target_arch = "x86_64")]
 pub(crate) const VECTORS_FROM: usize = 2 * KIB;
 
