@@ -344,6 +344,27 @@ impl Staged<'_> {
         }
     }
 
+    /// Makes one batch of two rings, whose sends both read this one's buffer.
+    pub(super) fn batch_after(
+        &self,
+        shorter: &Self,
+        comm: &Communicator,
+        stream: &Stream,
+    ) -> Result<()> {
+        let (theirs, own) = (&shorter.image.transfers, &self.image.transfers);
+        let mut batch = Vec::new();
+        for (first, second) in theirs.iter().zip(own) {
+            assert!(first.direction == second.direction && first.count <= second.count);
+            batch.push(match first.direction {
+                Direction::Send => self.whole(&Placed { count: first.count, ..*second }),
+                Direction::Recv => shorter.whole(first),
+            });
+            batch.push(self.whole(second));
+        }
+        // SAFETY: the images hold each message.
+        unsafe { comm.raw().batch(&batch, stream) }
+    }
+
     /// Makes plain sends and receives, in the order that cannot deadlock.
     pub(super) fn transfer_singly(&self, comm: &Communicator, stream: &Stream) -> Result<()> {
         self.in_order().into_iter().try_for_each(|placed| self.transfer(placed, comm, stream))

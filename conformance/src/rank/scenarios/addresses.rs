@@ -43,6 +43,14 @@ impl Scene<'_> {
             }
             // The same inputs once more, whose output is no longer there.
             (0..2).for_each(|_| self.run_and_verify(arena, self.image_of(plain, 0)));
+            if self.call == Call::Batch && rig.ranks > 1 {
+                let images = [count / 2, count].map(|count| self.image(Call::Batch, count, 1));
+                let [shorter, whole] = rig.place_each(arena, images);
+                rig.load([&shorter, &whole]);
+                rig.link.doing("sending one buffer twice in", Some(whole.image.operation));
+                rig.link.must(whole.batch_after(&shorter, &rig.world, &rig.stream));
+                rig.fetch_and_verify([&whole]);
+            }
         }
     }
 

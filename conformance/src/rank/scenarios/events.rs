@@ -33,6 +33,11 @@ impl Scene<'_> {
             let _alive = (round >= 4).then(record_more);
             match (round % 2, round >= 4) {
                 (0, false) => link.must(other.wait_event(&event)),
+                // The wait is all the work that this stream has.
+                (_, false) if round == 3 => {
+                    link.must(idle.wait_event(&event));
+                    rig.sync(&idle);
+                }
                 (_, false) => link.must(event.sync()),
                 (0, true) => {
                     self.keep_busy(&from, &spare, &other);
@@ -71,6 +76,9 @@ impl Scene<'_> {
                 Some(staged.image.operation),
             );
             link.must(event.sync());
+            let other = rig.new_stream();
+            link.must(other.wait_event(&event));
+            rig.sync(&other);
         }
         link.barrier();
         if rig.rank != 0 {

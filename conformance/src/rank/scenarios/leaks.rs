@@ -144,6 +144,13 @@ impl Scene<'_> {
                 rig.sync(&rig.stream);
             }
         });
+        // A framework may never sync the stream itself.
+        rig.load([&from]);
+        self.watch_growth("calls that only an event waits for", Cycle::SINGLE, 64, 0, |_| {
+            rig.call(&from, &rig.world, &rig.stream);
+            link.must(rig.stream.record().and_then(|event| event.sync()));
+        });
+        rig.sync(&rig.stream);
     }
 
     pub(super) fn leak_per_allocation(&self) {

@@ -1,6 +1,6 @@
 //! More calls and more bytes than a narrow counter holds, each on a new communicator.
 
-use cclkit::{DType, Op};
+use cclkit::{Call, DType, Op};
 
 use super::{MANY, Scene};
 use crate::cases::{CALLS, Operation, Traffic};
@@ -15,6 +15,9 @@ impl Scene<'_> {
         const BETWEEN_SYNCS: usize = 499;
         let (rig, link) = (self.rig, self.rig.link);
         let plain = Operation::new(self.call, DType::F32, rig.ranks, 1);
+        // A counter may wrap between two messages of one batch.
+        let traffic = if self.call == Call::Batch { Traffic::Several } else { plain.traffic };
+        let plain = Operation { traffic, ..plain };
         let images = (0..BETWEEN_SYNCS).map(|round| self.image_of(plain, round));
         let staged = rig.place(arena, images.collect());
         staged.iter().for_each(Staged::fill);

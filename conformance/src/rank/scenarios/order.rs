@@ -135,8 +135,11 @@ impl Scene<'_> {
         let comm = rig.new_world();
         for (round, staged) in staged.iter().enumerate() {
             if rig.rank == self.number {
+                let count = staged.image.operation.count;
                 pause(match round {
-                    _ if staged.image.operation.count == HUGE_COUNT => 30,
+                    _ if count == HUGE_COUNT => 30,
+                    // The first large call may set up connections of its own.
+                    _ if count == LARGE_COUNT && rig.ranks == 2 && round % 2 == 0 => 30,
                     0 if rig.ranks == 2 => 15,
                     0 => 5,
                     _ => 1,

@@ -17,7 +17,9 @@ impl Scene<'_> {
             )));
         }
         let [mut failing_arena, mut their_arena] = <[Arena; 2]>::default();
-        let waits = if rig.ranks == 3 { self.waits_of_every_call(self.number) } else { Vec::new() };
+        let mut waits = self.waits_of_every_call(self.number);
+        waits.extend(self.last_waits_of_rooted_calls());
+        waits.retain(|_| rig.ranks == 3);
         let stranded = self.prepare(&mut their_arena, waits);
         let failing = self.lose_peer(&mut failing_arena);
         std::thread::scope(|scope| {

@@ -70,6 +70,12 @@ impl Scene<'_> {
         CALLS.iter().chain(&[Call::Barrier]).enumerate().flat_map(some).collect()
     }
 
+    /// A rank that passes data on must not do so after its own receive has failed.
+    pub(super) fn last_waits_of_rooted_calls(&self) -> impl Iterator<Item = Wait> {
+        let rooted = CALLS.iter().filter(|call| call.has_root());
+        rooted.flat_map(|&call| self.waits_of(call)).filter(|wait| wait.is_last)
+    }
+
     /// Gets as many of `waits` ready as the adaptor can have at once. It needs `threads` for any.
     pub(super) fn prepare<'a>(
         &self,

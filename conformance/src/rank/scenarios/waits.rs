@@ -36,6 +36,8 @@ impl Scene<'_> {
     pub(super) fn seconds_late_for_every_call(&self, arena: &mut Arena) -> Result<(), Skip> {
         let (rig, link, mut their_arena) = (self.rig, self.rig.link, Arena::default());
         self.require_time_to_wait()?;
+        let calls = self.prepare(&mut their_arena, self.waits_of_every_call(0));
+        // It is the newest, in case the last limit that a library was given replaces the others.
         let aging = self.world_with_short_limit();
         let use_idle_ones = |arena: &mut Arena, round| {
             for comm in [&aging, &rig.world] {
@@ -44,7 +46,6 @@ impl Scene<'_> {
         };
         use_idle_ones(arena, 0);
 
-        let calls = self.prepare(&mut their_arena, self.waits_of_every_call(0));
         let (late, early): (Vec<_>, Vec<_>) =
             calls.iter().partition(|it| it.awaited_rank() == rig.rank);
         std::thread::scope(|scope| {
