@@ -13,6 +13,8 @@ use crate::rank::usage::Usage;
 /// Each window has twice the cycles of the one before, so that a list which doubles its room grows
 /// in every one. Pools and caches stop growing.
 const WINDOWS: usize = 7;
+/// While the growth is slight, it goes on to this many: `malloc`'s caches for each thread fill slowly.
+const MOST_WINDOWS: usize = 10;
 /// One quiet window may be chance: something older was released in it.
 const QUIET_WINDOWS: usize = 2;
 
@@ -85,7 +87,7 @@ impl Scene<'_> {
     pub(super) fn leak_per_shape(&self, arena: &mut Arena) {
         const FIRST_WINDOW: usize = 64;
         let rig = self.rig;
-        let count = 2 * (FIRST_WINDOW << WINDOWS);
+        let count = 2 * (FIRST_WINDOW << MOST_WINDOWS);
         let [staged] = rig.place_each(arena, [self.image(self.call, count, 0)]);
         rig.load([&staged]);
         let comm = rig.new_world();
@@ -221,9 +223,9 @@ impl Scene<'_> {
         (0..first_window).for_each(&mut cycle);
         let (mut done, mut before) = (first_window, self.usage());
         let (mut quiet, mut leaks) = ([0; RESOURCES.len()], Vec::new());
-        for _ in 0..WINDOWS {
+        for window in 1..=MOST_WINDOWS {
             (done..2 * done).for_each(&mut cycle);
-            let now = self.usage();
+            let (now, mut is_plain) = (self.usage(), false);
             leaks.clear();
             for ((name, held, least), quiet) in RESOURCES.iter().zip(&mut quiet) {
                 let growth = held(&now).saturating_sub(held(&before));
@@ -237,12 +239,20 @@ impl Scene<'_> {
                     *quiet += 1;
                 } else if *quiet < QUIET_WINDOWS {
                     leaks.push(format!("{:.1} {name}", growth as f64 / done as f64));
+                    is_plain |= *name != "bytes of heap" || growth * 4 >= least * done;
                 }
             }
             (done, before) = (2 * done, now);
             let is_settled = done >= least_cycles && quiet.iter().all(|&it| it >= QUIET_WINDOWS);
-            if self.rig.link.share(&[u8::from(is_settled)]).iter().all(|theirs| theirs == &[1]) {
+            let own = [is_settled, !leaks.is_empty(), is_plain].map(u8::from);
+            let all = self.rig.link.share(&own);
+            if all.iter().all(|theirs| theirs[0] == 1) {
                 return;
+            }
+            let any = |flag: usize| all.iter().any(|theirs| theirs[flag] == 1);
+            if window >= WINDOWS && (!any(1) || any(2)) {
+                leaks.retain(|_| is_plain);
+                break;
             }
         }
         if !leaks.is_empty() {

@@ -213,7 +213,7 @@ impl Scene<'_> {
         let rounds = patterns.flat_map(|traffic| COUNTS.map(|count| (traffic, count)));
         // Both sides must cut a large message into the same pieces.
         let large = [LARGE_COUNT, HUGE_COUNT].map(|count| (Traffic::AllPairs, count));
-        let rounds = rounds.chain(large.into_iter().filter(|_| rig.ranks == 2));
+        let rounds = rounds.chain(large.into_iter().filter(|_| rig.ranks == 2 && !has_limit));
         for (round, (traffic, count)) in rounds.enumerate() {
             let batch = Operation::new(Call::Batch, DType::F32, rig.ranks, count);
             let image = self.image_of(Operation { traffic, ..batch }, round);
