@@ -7,7 +7,7 @@ use cclkit_adaptor::{Call, Collective, Result};
 
 use crate::copy::deliver;
 use crate::steps::Steps;
-use crate::tuning::{HOT_PIECE, STREAM_FROM};
+use crate::tuning::{HOT_PIECE, STREAM_SLICES_FROM};
 
 /// Where a rank's buffers lie in its heap.
 #[derive(Clone, Copy)]
@@ -45,7 +45,7 @@ unsafe fn share_out(steps: &mut Steps<'_>, call: &Collective) -> Result<()> {
     };
     let (input, output) = (steps.state.inputs[first], steps.state.outputs[first]);
     // A line that has just been read is in the cache already.
-    let streams = bytes >= STREAM_FROM && (call.call == Call::Broadcast || input != output);
+    let streams = bytes >= STREAM_SLICES_FROM && (call.call == Call::Broadcast || input != output);
     let start = steps.rank * slice;
     steps.state.inputs.iter_mut().for_each(|input| *input = input.wrapping_add(start));
     shared.write_to_peers((start..end).step_by(HOT_PIECE), |at| {

@@ -81,7 +81,9 @@ pub(crate) fn lend_from(oversubscribed: bool) -> usize {
 pub(crate) const LEND_MESSAGE_FROM: usize = 64 * KIB;
 
 /// An output of this size would only flush the cache, so it is written past it.
-pub(crate) const STREAM_FROM: usize = 16 * MIB;
+pub(crate) const STREAM_FROM: usize = 8 * MIB;
+/// The same where each rank writes only its own slice, straight to the outputs.
+pub(crate) const STREAM_SLICES_FROM: usize = 16 * MIB;
 /// The same for a message, which among more ranks is mostly passed on, or one block of many.
 pub(crate) fn stream_message_from(ranks: usize) -> usize {
     if ranks <= 2 { STREAM_FROM } else { MIB }

@@ -2,8 +2,8 @@ use cclkit_adaptor::{Adaptor, AllToAllV, Call, Collective, DType, Op, Scalar};
 
 use super::{Buffer, Rank, on_ranks, pattern};
 use crate::tuning::{
-    ALL_PAIRS_UP_TO, CELLS, MAX_WORLD_SIZE, PIECE, SLOTS, STREAM_FROM, slice_from,
-    write_to_peers_from,
+    ALL_PAIRS_UP_TO, CELLS, MAX_WORLD_SIZE, PIECE, SLOTS, STREAM_FROM, STREAM_SLICES_FROM,
+    slice_from, write_to_peers_from,
 };
 
 pub(super) fn describe(call: Call, count: usize, dtype: DType) -> Collective {
@@ -139,7 +139,7 @@ fn ranks_that_write_to_each_other_get_the_same_bits() {
     }
     on_ranks(2, |rank| {
         for call in [Call::AllReduce, Call::Reduce, Call::Broadcast] {
-            rank.check(describe(call, STREAM_FROM + 5, DType::U8), 6);
+            rank.check(describe(call, STREAM_SLICES_FROM + 5, DType::U8), 6);
         }
     });
 }
