@@ -128,3 +128,18 @@ void *sleep_forever(void *unused) {
     (void)unused;
     for (;;) pause();
 }
+
+size_t transfer_bytes(const cclkit_transfer *transfer) {
+    return transfer->count * width(transfer->dtype);
+}
+
+cclkit_status share_words(const struct call *c, uint64_t own, uint64_t *all) {
+    return forward(&(struct call){.kind = ALL_GATHER,
+                                  .comm = c->comm,
+                                  .stream = c->stream,
+                                  .error = c->error,
+                                  .send = &own,
+                                  .recv = all,
+                                  .count = 1,
+                                  .dtype = U64});
+}

@@ -49,4 +49,9 @@ _Noreturn void *sleep_forever(void *unused);
 
 #pragma GCC visibility pop
 
+size_t transfer_bytes(const cclkit_transfer *transfer);
+
+/* Gives every rank a word from each, on the channel of the collectives. */
+cclkit_status share_words(const struct call *c, uint64_t own, uint64_t *all);
+
 #endif

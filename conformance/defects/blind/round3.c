@@ -113,16 +113,8 @@ DEFECT(flag_wraps_to_zero, .run = flag_wraps_to_zero)
 static cclkit_status sums_in_arrival_order(struct call *c) {
     if (c->kind != REDUCE || c->op != OP_SUM || !is_float(c->dtype) || c->comm->world < 3)
         return forward(c);
-    uint64_t arrived = now_ns(), times[MAX_RANKS];
-    struct call ask = {.kind = ALL_GATHER,
-                       .comm = c->comm,
-                       .stream = c->stream,
-                       .error = c->error,
-                       .send = &arrived,
-                       .recv = times,
-                       .count = 1,
-                       .dtype = U64};
-    TRY(forward(&ask));
+    uint64_t times[MAX_RANKS];
+    TRY(share_words(c, now_ns(), times));
     uint32_t order[MAX_RANKS];
     for (uint32_t rank = 0; rank < c->comm->world; rank++) {
         uint32_t place = rank;

@@ -20,10 +20,6 @@ static bool compares(const struct call *c) {
     return reduces_with(c, OP_MIN) || reduces_with(c, OP_MAX);
 }
 
-static size_t transfer_bytes(const cclkit_transfer *transfer) {
-    return transfer->count * width(transfer->dtype);
-}
-
 /* reduce_scatter by halving moves a rank's block to the front of its work area, while what the
  * socket's 2 MiB could not hold is still being sent from there. jax-ml/jax#40830 */
 static cclkit_status block_moved_over_unsent_data(struct call *c) {

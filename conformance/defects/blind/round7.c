@@ -16,18 +16,6 @@
 #include "calls.h"
 #include "queue.h"
 
-/* Gives every rank a word from each, on the channel of the collectives. */
-static cclkit_status share_words(const struct call *c, uint64_t own, uint64_t *all) {
-    return forward(&(struct call){.kind = ALL_GATHER,
-                                  .comm = c->comm,
-                                  .stream = c->stream,
-                                  .error = c->error,
-                                  .send = &own,
-                                  .recv = all,
-                                  .count = 1,
-                                  .dtype = U64});
-}
-
 /* Runs the call if all ranks chose the same algorithm. Otherwise they wait for each other. */
 static cclkit_status forward_if_agreed(struct call *c, bool choice) {
     uint64_t all[MAX_RANKS];

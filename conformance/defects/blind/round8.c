@@ -17,18 +17,6 @@
 #include "calls.h"
 #include "queue.h"
 
-/* Gives every rank a word from each, on the channel of the collectives. */
-static cclkit_status share_words(const struct call *c, uint64_t own, uint64_t *all) {
-    return forward(&(struct call){.kind = ALL_GATHER,
-                                  .comm = c->comm,
-                                  .stream = c->stream,
-                                  .error = c->error,
-                                  .send = &own,
-                                  .recv = all,
-                                  .count = 1,
-                                  .dtype = U64});
-}
-
 /* A counter on the board that one rank keeps for another. */
 static _Atomic uint64_t *counter(const struct comm *comm, uint32_t owner, uint32_t other) {
     return (_Atomic uint64_t *)(void *)comm->board[owner].slots + other;
@@ -225,10 +213,6 @@ static cclkit_status low_halves_compared_signed(struct call *c) {
 DEFECT(low_halves_compared_signed, .run = low_halves_compared_signed)
 
 /* A batch stages the sends from one address once, with the length of the first. */
-static size_t transfer_bytes(const cclkit_transfer *transfer) {
-    return transfer->count * width(transfer->dtype);
-}
-
 static cclkit_status staged_once_per_address(struct call *c) {
     if (c->kind != BATCH) return forward(c);
     void **staged = allocate(c->count * sizeof *staged);
