@@ -43,6 +43,7 @@ pub(crate) const KEYS: [(&str, &[&str]); 3] = [
             "unsupported",
             "null_input",
             "null_output",
+            "block_signals_in_init",
             "connects_on_first_use",
             "non_blocking_from",
         ],
@@ -113,6 +114,7 @@ impl Profile {
             events: false,
             null_input: flag("null_input", true)?,
             null_output: flag("null_output", true)?,
+            block_signals_in_init: flag("block_signals_in_init", false)?,
         };
         // Host memory has no streams to capture.
         declared.features.retain(|&feature| feature != Feature::Capture || !on_host);

@@ -15,6 +15,7 @@ use cclkit_adaptor::{Cancel, Error, ErrorKind, Progress, Result, tracing};
 
 use crate::api::{Api, Handle, call, ncclConfig_t, ncclInProgress, ncclUniqueId};
 use crate::function::MOST_ID_BYTES;
+use crate::signals::BlockedSignals;
 use crate::wait::on_thread;
 use crate::{Vendor, out, poll};
 
@@ -67,6 +68,7 @@ impl<V: Vendor> Comm<V> {
         let bytes = api.description.id_bytes;
         let mut id = vec![0_u8; bytes + MOST_ID_BYTES];
         if rank == 0 {
+            let _blocked = comm.0.block_signals();
             // SAFETY: it writes one id.
             device.on_device(|| unsafe { call!(api, GetUniqueId(id.as_mut_ptr().cast())) })?;
         }
@@ -144,6 +146,7 @@ impl<V: Vendor> Shared<V> {
         let mut config = ncclConfig_t::NON_BLOCKING;
         // SAFETY: each reads one id, and writes one handle.
         let start = |comm| unsafe {
+            let _blocked = self.block_signals();
             if self.non_blocking {
                 call!(api, CommInitRankConfig(comm, ranks, id, rank, &raw mut config))
             } else {
@@ -156,6 +159,10 @@ impl<V: Vendor> Shared<V> {
             *handle = out(start)? as usize;
             self.settle(*handle as Handle, "CommInitRankConfig")
         })
+    }
+
+    fn block_signals(&self) -> Option<BlockedSignals> {
+        self.api.description.block_signals_in_init.then(BlockedSignals::new)
     }
 
     /// Runs `calls` on the handle, with the device current.

@@ -26,6 +26,8 @@ pub struct Description {
     /// If not, it passes its other buffer twice.
     pub null_input: bool,
     pub null_output: bool,
+    /// For a library whose start fails if a signal interrupts it.
+    pub block_signals_in_init: bool,
 }
 
 impl Description {
@@ -63,6 +65,7 @@ impl Description {
             events: V::EVENTS,
             null_input: true,
             null_output: true,
+            block_signals_in_init: false,
         })
     }
 }

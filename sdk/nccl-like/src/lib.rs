@@ -106,6 +106,7 @@ mod description;
 mod ffi;
 mod function;
 mod loader;
+mod signals;
 mod stream;
 mod vendor;
 mod wait;
