@@ -48,6 +48,10 @@ pub(super) fn simpler_scenarios(scenario: Case, fault: &Fault) -> Vec<Case> {
         (_, Symptom::WrongOutput) if kind == Some(Kind::Reuse) => {
             vec![like(Kind::BeforeLaterWork), like(Kind::AfterEarlierWork)]
         }
+        // Among so many calls, a rank is late for some by chance.
+        (_, Symptom::WrongOutput) if kind == Some(Kind::ManyCalls) => {
+            (0..ranks).map(|late| format!("{}/late={late}", like(Kind::Late))).collect()
+        }
         ("split" | "lifecycle" | "fault", Symptom::WrongOutput) => vec![
             format!("order/after-earlier-work/all_reduce/ranks={ranks}"),
             format!("order/before-later-work/all_reduce/ranks={ranks}"),
