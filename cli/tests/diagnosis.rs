@@ -18,6 +18,10 @@ const FAULTS: &str = r#"
     if (call->count == 5) has_seen_5 = 1;
     if (call->count == 3001 && has_seen_5) SPOIL;
     if (call->count / 100000 == 4 && own_rank == 0) *(volatile int *)8 = 1;
+    if (call->count == 888) {
+        fputs("link 3 is down\n", stderr);
+        return CCLKIT_SYSTEM;
+    }
     return check(result, error);
 "#;
 
@@ -90,6 +94,12 @@ fn a_crash_has_a_backtrace_and_is_shrunk() {
     let (found, printed) = finding(&mut conform(&Plugin::faulty(FAULTS), [sum_of(400_001)]));
     assert_eq!(found["example"], "all_reduce/f32/sum/ranks=1/count=400000");
     assert_mentions(&printed, &["SIGSEGV", "backtrace:\n    all_reduce (libcclkit_acme.so+0x"]);
+}
+
+#[test]
+fn an_error_comes_with_what_the_library_printed() {
+    let (found, _) = finding(&mut conform(&Plugin::faulty(FAULTS), [sum_of(888)]));
+    assert_mentions(found["message"].as_str().unwrap(), &["last output of rank", "link 3 is down"]);
 }
 
 #[test]

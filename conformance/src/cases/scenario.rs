@@ -75,6 +75,7 @@ worded! {
         ShrinkAfterDeath = "fault/shrink-after-death",
         StartAfterAbort = "fault/start-after-abort",
         FailedRelease = "fault/release-after-failure",
+        ReleaseAfterDeath = "fault/release-after-death",
         Program = "program/random",
         Dependent = "order/dependent-calls",
         ManyCalls = "order/many-calls",
@@ -171,7 +172,7 @@ impl Kind {
             OutlivesPeer => Rule::OutlivesPeer,
             KilledPeer => Rule::DeadPeer,
             ShrinkAfterDeath => Rule::Recovery,
-            FailedRelease => Rule::FailedRelease,
+            FailedRelease | ReleaseAfterDeath => Rule::FailedRelease,
             Abort | AbortBeside | AbortStopped | StartAfterAbort => Rule::Abort,
             StrayReads => Rule::NoStrayReads,
             FloatMode => Rule::FloatMode,
@@ -214,7 +215,7 @@ impl Kind {
             Self::FirstUse => Feature::BlocksOnlyOnFirstUse,
             Self::CutShort | Self::KilledPeer | Self::Abort | Self::AbortBeside => Feature::Abort,
             Self::ShrinkAfterDeath | Self::FailedRelease | Self::AbortStopped => Feature::Abort,
-            Self::AbortQueued => Feature::Abort,
+            Self::AbortQueued | Self::ReleaseAfterDeath => Feature::Abort,
             _ if self.family() == "capture" => Feature::Capture,
             Self::FailedEvent | Self::CrossedMessage | Self::StartAfterAbort => Feature::Abort,
             _ => return None,
@@ -232,7 +233,7 @@ impl Kind {
             Self::Barrier | Self::Late => Some("late"),
             Self::CutShort | Self::KilledPeer | Self::Abort | Self::AbortBeside => Some("absent"),
             Self::FailedEvent | Self::AbortQueued | Self::OutlivesPeer => Some("absent"),
-            Self::ShrinkAfterDeath => Some("absent"),
+            Self::ShrinkAfterDeath | Self::ReleaseAfterDeath => Some("absent"),
             Self::Chain | Self::Program | Self::TwoCommunicators => Some("number"),
             Self::Thresholds => Some("mib"),
             _ if self.rule() == Rule::Capacity => Some("total"),
@@ -323,7 +324,7 @@ impl Kind {
             ShrinkAfterDeath if level == Level::Full => numbered(ranks),
             ShrinkAfterDeath if ranks == 3 => numbered(ranks),
             ShrinkAfterDeath => numbered(usize::from(ranks <= 4)),
-            FailedRelease | AbortStopped => {
+            FailedRelease | ReleaseAfterDeath | AbortStopped => {
                 numbered(usize::from(ranks == 2 && level > Level::Quick))
             }
             SharedDevice | SpansHosts => numbered(usize::from(ranks == 2)),

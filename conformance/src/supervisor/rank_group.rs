@@ -136,7 +136,15 @@ impl RankGroup {
                 Reply::Share(bytes) => status.sharing = Some(bytes),
                 Reply::Crashing(fault) => status.last_words = Some(fault),
                 Reply::WhoShares => status.asks_who_shares = true,
-                Reply::Done(outcome) => status.outcome = Some(outcome),
+                Reply::Done(mut outcome) => {
+                    // A library often prints the cause of an error, and returns only a code.
+                    if let Verdict::Failed(fault) = &mut outcome.verdict
+                        && fault.symptom == Symptom::Error
+                    {
+                        fault.message += &self.processes[rank].output().quote(rank);
+                    }
+                    status.outcome = Some(outcome);
+                }
                 Reply::Id(_) | Reply::Left => {}
             }
         }

@@ -18,16 +18,37 @@ const MOST_WINDOWS: usize = 10;
 /// One quiet window may be chance: something older was released in it.
 const QUIET_WINDOWS: usize = 2;
 
-/// A resource's name, how much of it is held, and what growth in 16 cycles counts.
-type Resource = (&'static str, fn(&Usage) -> usize, usize);
+struct Resource {
+    name: &'static str,
+    held: fn(&Usage) -> usize,
+    /// What growth in 16 cycles counts.
+    least: fn(Cycle) -> usize,
+    /// Growth of up to this many times `least` is slight.
+    slight: usize,
+}
+
+impl Resource {
+    const fn counted(name: &'static str, held: fn(&Usage) -> usize) -> Self {
+        Self { name, held, least: |_| 1, slight: 1 }
+    }
+
+    const fn memory(name: &'static str, held: fn(&Usage) -> usize) -> Self {
+        Self { name, held, least: |cycle| (16 << 10) * cycle.memory_allowance, slight: 1 }
+    }
+}
 
 const RESOURCES: [Resource; 6] = [
-    ("file descriptors", |usage| usage.descriptors, 1),
-    ("threads", |usage| usage.threads, 1),
-    ("mappings", |usage| usage.mappings, 1),
-    ("bytes of heap", |usage| usage.heap, 16 * 4),
-    ("bytes of address space", |usage| usage.address_space, 16 << 10),
-    ("bytes of private memory", |usage| usage.private_memory, 16 << 10),
+    Resource::counted("file descriptors", |usage| usage.descriptors),
+    Resource::counted("threads", |usage| usage.threads),
+    Resource::counted("mappings", |usage| usage.mappings),
+    Resource {
+        name: "bytes of heap",
+        held: |usage| usage.heap,
+        least: |cycle| 16 * 4 * cycle.heap_allowance,
+        slight: 4,
+    },
+    Resource::memory("bytes of address space", |usage| usage.address_space),
+    Resource::memory("bytes of private memory", |usage| usage.private_memory),
 ];
 
 /// How much happens in one cycle.
@@ -215,7 +236,7 @@ impl Scene<'_> {
     fn watch_growth(
         &self,
         things: &str,
-        Cycle { heap_allowance, memory_allowance }: Cycle,
+        size: Cycle,
         first_window: usize,
         least_cycles: usize,
         mut cycle: impl FnMut(usize),
@@ -227,19 +248,15 @@ impl Scene<'_> {
             (done..2 * done).for_each(&mut cycle);
             let (now, mut is_plain) = (self.usage(), false);
             leaks.clear();
-            for ((name, held, least), quiet) in RESOURCES.iter().zip(&mut quiet) {
+            for (Resource { name, held, least, slight }, quiet) in RESOURCES.iter().zip(&mut quiet)
+            {
                 let growth = held(&now).saturating_sub(held(&before));
-                let least = least
-                    * match name.strip_prefix("bytes of ") {
-                        Some("heap") => heap_allowance,
-                        Some(_) => memory_allowance,
-                        None => 1,
-                    };
+                let least = least(size);
                 if growth * 16 < least * done {
                     *quiet += 1;
                 } else if *quiet < QUIET_WINDOWS {
                     leaks.push(format!("{:.1} {name}", growth as f64 / done as f64));
-                    is_plain |= *name != "bytes of heap" || growth * 4 >= least * done;
+                    is_plain |= growth * 16 >= slight * least * done;
                 }
             }
             (done, before) = (2 * done, now);

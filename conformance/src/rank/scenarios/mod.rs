@@ -159,6 +159,7 @@ pub(super) fn run(rig: &Rig, arena: &mut Arena, scenario: Scenario, key: Key) ->
         Kind::KilledPeer => scene.killed_peer(arena),
         Kind::ShrinkAfterDeath => scene.shrink_after_death(arena)?,
         Kind::FailedRelease => scene.release_after_failure(arena),
+        Kind::ReleaseAfterDeath => scene.release_after_death(arena)?,
         Kind::CutShort => scene.abort(arena, Vec::new()),
         Kind::Abort => scene.abort(arena, scene.waits_of(scene.call)),
         Kind::AbortStopped => scene.abort_with_stopped_peer(arena),

@@ -1,11 +1,16 @@
 //! Going on after a communicator has failed.
 
+use std::time::{Duration, Instant};
+
 use cclkit::{Call, Communicator};
 
-use super::{COUNTS, Scene};
+use super::{COUNTS, Scene, pause};
 use crate::protocol::{State, Verdict};
 use crate::rank::memory::Arena;
 use crate::rank::rig::Skip;
+
+/// A library may release a failed communicator in the background.
+const RELEASE_TIME: Duration = Duration::from_secs(5);
 
 impl Scene<'_> {
     /// The absent rank dies while the others wait for it. They shrink, and make every call.
@@ -45,6 +50,59 @@ impl Scene<'_> {
             rig.release(shrunk);
         });
         rig.link.retire(Verdict::Passed, State::Spent)
+    }
+
+    /// A peer can die only once, so it is a member of many communicators when it does.
+    pub(super) fn release_after_death(&self, arena: &mut Arena) -> Result<(), Skip> {
+        const TOTAL: usize = 12;
+        let (rig, link) = (self.rig, self.rig.link);
+        if rig.world.capabilities().max_communicators().is_some_and(|most| most < 2 * TOTAL) {
+            return Err(Skip(format!("needs {} communicators at once", 2 * TOTAL)));
+        }
+        let create = |arena: &mut Arena| {
+            [(); TOTAL].map(|()| {
+                let comm = rig.new_world();
+                self.failing_calls(arena, &comm, &rig.stream);
+                comm
+            })
+        };
+        let give_up = |comm: Communicator| {
+            link.doing("aborting a communicator", None);
+            link.must(comm.abort());
+            rig.release(comm);
+            // It may be released on a thread, and threads that overlap take new mappings.
+            pause(2);
+        };
+        // With all peers alive, this fills the pools and caches.
+        create(arena).into_iter().for_each(give_up);
+        let before = self.usage();
+
+        let comms = create(arena);
+        self.expect_error(&self.lose_peer(arena), &rig.world, &rig.stream);
+        comms.into_iter().for_each(give_up);
+        let deadline = Instant::now() + RELEASE_TIME;
+        loop {
+            let now = self.usage();
+            let held = [
+                ("file descriptors", before.descriptors, now.descriptors),
+                ("threads", before.threads, now.threads),
+                ("mappings", before.mappings, now.mappings),
+                ("heap memory", before.heap >> 16, now.heap >> 16),
+            ];
+            // The world's own release may have made up for one.
+            let Some((name, ..)) = held.iter().find(|(_, before, now)| now + 1 >= before + TOTAL)
+            else {
+                link.retire(Verdict::Passed, State::Spent)
+            };
+            if Instant::now() >= deadline {
+                link.breach(format!(
+                    "{TOTAL} communicators were dropped after their peer had died, and they leaked {name}"
+                ));
+                link.retire(Verdict::Passed, State::Spent)
+            }
+            link.doing("waiting for communicators to be released", None);
+            pause(20);
+        }
     }
 
     fn shrink(&self, comm: &Communicator, lost: &[usize]) -> Communicator {
