@@ -20,7 +20,7 @@ const FAULTS: &str = r#"
     if (call->count / 100000 == 4 && own_rank == 0) *(volatile int *)8 = 1;
     if (call->count == 888) {
         fputs("link 3 is down\n", stderr);
-        return CCLKIT_SYSTEM;
+        return CCLKIT_ERROR_SYSTEM;
     }
     return check(result, error);
 "#;
