@@ -52,6 +52,12 @@ impl Comm {
 
     pub(crate) unsafe fn reduce(&self, work: &mut Work, call: Collective) -> Result<()> {
         let (datatype, op) = handles(self.mpi.constants(), call.dtype, call.op)?;
+        // Between two ranks, Open MPI waits for the peer after every 8 KiB.
+        if self.ranks == 2 && call.block_bytes() >= LARGE_SHARE {
+            let share = |rank: usize| 0..if rank == call.root { call.count } else { 0 };
+            // SAFETY: the root's share is the whole input, and the other rank writes nothing.
+            return unsafe { self.reduce_share(work, &call, share, call.recv) };
+        }
         pieces(call.count, self.step(&call, 1)).try_for_each(|piece| {
             let start = if self.rank == call.root { piece.start * call.dtype.size() } else { 0 };
             let (recv, count) = (call.recv.wrapping_byte_add(start), piece.len() as c_int);
@@ -123,7 +129,7 @@ impl Comm {
             unsafe {
                 self.exchange(work, with)?;
                 copy_unless_same(output, input(self.rank), own * size);
-                for peer in (0..self.ranks).filter(|&peer| peer != self.rank) {
+                for peer in (0..self.ranks).filter(|&peer| peer != self.rank && own > 0) {
                     call!(work, MPI_Reduce_local(slot(peer), output, own as c_int, datatype, op))?;
                 }
             }
