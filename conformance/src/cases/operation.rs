@@ -75,6 +75,14 @@ worded! {
         Close = "close",
         /// The largest finite numbers, of both signs.
         Largest = "largest",
+        /// Some products have both a zero and an infinity.
+        ZeroAndInfinity = "zero-and-infinity",
+    }
+}
+
+impl Values {
+    pub(crate) fn may_give_nan(self) -> bool {
+        matches!(self, Self::NotFinite | Self::ZeroAndInfinity)
     }
 }
 
@@ -146,6 +154,9 @@ impl Operation {
                 &[Exact, NotFinite, Subnormal, Sentinels, Close, Largest]
             }
             (KnownOp::Min | KnownOp::Max, true) => &[Exact, NotFinite, Largest],
+            (KnownOp::Prod, true) if is_wide => {
+                &[Exact, Rounding, NotFinite, Sentinels, ZeroAndInfinity]
+            }
             (KnownOp::Prod | KnownOp::PreMulSum, true) => &[Exact, Rounding, NotFinite, Sentinels],
             (KnownOp::Sum | KnownOp::Avg, true) => &[Exact, Rounding, NotFinite],
         }
@@ -159,7 +170,7 @@ impl Operation {
     /// Whether exactly one bit pattern is right for the outputs.
     pub(crate) fn is_exact(&self) -> bool {
         let divides = self.op == Op::Avg && self.dtype.is_float() && !self.ranks.is_power_of_two();
-        !matches!(self.values, Values::Rounding | Values::NotFinite) && !divides
+        self.values != Values::Rounding && !self.values.may_give_nan() && !divides
     }
 
     pub(crate) fn block_bytes(&self) -> usize {
@@ -186,7 +197,7 @@ impl Operation {
             (Call::Batch, ..) => Rule::Batch,
             (call, ..) if !call.reduces() => Rule::Moves,
             (_, Values::Rounding, _) => Rule::Precision,
-            (_, Values::NotFinite, _) => Rule::NotFinite,
+            (_, Values::NotFinite | Values::ZeroAndInfinity, _) => Rule::NotFinite,
             (_, Values::Overflow, _) => Rule::Overflow,
             (_, Values::Subnormal, _) => Rule::Subnormals,
             (.., KnownOp::Sum) => Rule::Sum,

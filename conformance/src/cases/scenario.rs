@@ -14,6 +14,7 @@ worded! {
         FarOffsets = "memory/far-offsets",
         BeforeLaterWork = "order/before-later-work",
         AfterEarlierWork = "order/after-earlier-work",
+        SmallCopies = "order/small-copies",
         Barrier = "order/barrier",
         Polling = "order/polling",
         Events = "claim/events",
@@ -139,7 +140,7 @@ impl Kind {
     pub(crate) fn rule(self) -> Rule {
         use Kind::*;
         match self {
-            AfterEarlierWork | Dependent => Rule::AfterEarlierWork,
+            AfterEarlierWork | SmallCopies | Dependent => Rule::AfterEarlierWork,
             Copies => Rule::Copies,
             FarOffsets => Rule::Large,
             Neighbours => Rule::NoOverrun,
@@ -285,7 +286,9 @@ impl Kind {
             DeepQueue if ranks == 2 || ranks == 3 && level == Level::Full => for_each(calls),
             DeepQueue if ranks == 3 => for_each(&[Call::AllReduce, Call::Broadcast, Call::Reduce]),
             Reallocated | LeavesFirst if ranks == 2 => for_each(calls),
-            Polling | ManyDescriptors | ReleaseDevice => numbered(usize::from(ranks == 2)),
+            SmallCopies | Polling | ManyDescriptors | ReleaseDevice => {
+                numbered(usize::from(ranks == 2))
+            }
             BarrierBehindWork => numbered(usize::from(ranks == 3)),
             SameBuffers | DeepQueue | Reallocated | LeavesFirst => Vec::new(),
             Program => numbered(by_level([2, 8, 200])),

@@ -27,7 +27,7 @@ pub(super) fn shared(cases: &[Case]) -> String {
             ("in place", all(|case| case.in_place)),
             ("misaligned", all(|case| case.offset != Offset::Aligned)),
             ("inputs whose result needs rounding", all(|case| case.values == Values::Rounding)),
-            ("NaN or infinity among the inputs", all(|case| case.values == Values::NotFinite)),
+            ("NaN or infinity among the inputs", all(|case| case.values.may_give_nan())),
             ("sums that overflow", all(|case| case.values == Values::Overflow)),
             ("subnormal inputs", all(|case| case.values == Values::Subnormal)),
             (

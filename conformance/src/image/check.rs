@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::{Image, Origin, Output, Role, Segment, short_digest};
-use crate::cases::{Operation, Values};
+use crate::cases::Operation;
 use crate::fault::{Fault, Symptom};
 use crate::oracle::{self, Expect, Sample, element, show};
 use crate::rule::Rule;
@@ -85,7 +85,7 @@ impl Image {
     /// Which NaN a reduction gives is not promised, so all have one digest.
     fn with_one_nan<'a>(&self, tile: &'a [u8]) -> Cow<'a, [u8]> {
         let Operation { dtype, values, .. } = self.operation;
-        if values != Values::NotFinite {
+        if !values.may_give_nan() {
             return tile.into();
         }
         let plain = |index| match element(dtype, tile, index) {

@@ -72,6 +72,9 @@ impl Inputs {
         {
             return bits;
         }
+        if values == Values::ZeroAndInfinity && part < 2 && shared.at(1).below(4) > 0 {
+            return format.encode(signed([f64::INFINITY, 0.0][part], own));
+        }
         if values == Values::Largest {
             return self.largest(format, shared, own);
         }

@@ -57,8 +57,21 @@ fn set_flushing(is_on: bool) {
     }
 }
 
-/// Runs `body` while the thread rounds toward zero and flushes subnormal numbers. No verdict may
-/// rest on its arithmetic.
+/// Turns the x87's trap for a division by zero on or off. Hardly any code can set that one off.
+#[cfg(target_arch = "x86_64")]
+fn set_x87_trap(is_on: bool) {
+    let control = (float_mode().unwrap_or_default() >> 32) as u16 & !4 | if is_on { 0 } else { 4 };
+    // SAFETY: it only reads the variable, and Rust's code does not use the x87.
+    unsafe {
+        std::arch::asm!("fnclex", "fldcw [{}]", in(reg) &raw const control, options(nostack))
+    };
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn set_x87_trap(_: bool) {}
+
+/// Runs `body` while the thread rounds toward zero, flushes subnormal numbers and has a trap on.
+/// No verdict may rest on its arithmetic.
 pub(super) fn in_another_float_mode(body: impl FnOnce()) {
     unsafe extern "C" {
         safe fn fegetround() -> c_int;
@@ -70,7 +83,9 @@ pub(super) fn in_another_float_mode(body: impl FnOnce()) {
     let set = |mode| unsafe { fesetround(mode) };
     set(toward_zero);
     set_flushing(true);
+    set_x87_trap(true);
     body();
+    set_x87_trap(false);
     set_flushing(false);
     set(before);
 }

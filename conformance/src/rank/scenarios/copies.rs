@@ -1,9 +1,10 @@
 //! Allocations and copies of odd sizes, which the other cases round up.
 
-use cclkit::{CopyKind, Memcpy, Memory, Stream};
+use cclkit::{Call, CopyKind, Memcpy, Memory, Stream};
 
-use super::Scene;
+use super::{Scene, pause};
 use crate::key::Key;
+use crate::rank::memory::Arena;
 use crate::rank::rig::Rig;
 
 const SIZES: [usize; 12] =
@@ -41,12 +42,16 @@ fn length(key: Key, most: usize) -> usize {
 
 impl Copier<'_> {
     fn copy(&self, kind: CopyKind, to: *mut u8, from: *const u8, bytes: usize) {
+        self.enqueue(kind, to, from, bytes);
+        self.rig.sync(self.stream);
+    }
+
+    fn enqueue(&self, kind: CopyKind, to: *mut u8, from: *const u8, bytes: usize) {
         self.rig.link.doing("copying", None);
         // SAFETY: each caller's ranges lie in an allocation or a vector, which outlives the sync.
         self.rig
             .link
             .must(unsafe { self.stream.copy(Memcpy::new(kind, to.cast(), from.cast(), bytes)) });
-        self.rig.sync(self.stream);
     }
 
     fn allocate(&self, bytes: usize, key: Key) -> Block {
@@ -179,6 +184,56 @@ impl Scene<'_> {
             copier.doublings(key);
         }
         copier.churn(400, 2 << 20, key);
+    }
+
+    /// A runtime may make a small copy at once, from the CPU. These are queued behind a call with
+    /// a late peer, and behind a large copy to the same memory.
+    pub(super) fn small_copies(&self, arena: &mut Arena) {
+        const BYTES: usize = 1 << 20;
+        let (rig, stream) = (self.rig, &self.rig.stream);
+        let copier = Copier { rig, stream };
+        let kinds = [
+            (CopyKind::ToDevice, "to the device"),
+            (CopyKind::OnDevice, "on the device"),
+            (CopyKind::ToHost, "to the host"),
+        ];
+        for (round, (kind, direction)) in kinds.into_iter().flat_map(|kind| [kind; 2]).enumerate() {
+            let [mut block, large, small] =
+                [0, 1, 2].map(|it| copier.allocate(BYTES, self.key.at(round).at(it)));
+            let [gate] = rig.place_each(arena, [self.image(Call::AllReduce, 1, round)]);
+            rig.load([&gate]);
+            let mut read = large.expected.clone();
+            block.expected.clone_from(&large.expected);
+            self.start_with_one_late(round);
+            if rig.rank == round % rig.ranks {
+                pause(5);
+            }
+            rig.call(&gate, &rig.world, stream);
+            copier.enqueue(CopyKind::OnDevice, block.at(0), large.at(0), BYTES);
+            // Each starts where the one before it ends.
+            for bytes in (0..=16).map(|power| 1 << power) {
+                let (part, host) = (bytes..2 * bytes, read.as_mut_ptr().wrapping_add(bytes));
+                let (to, from) = match kind {
+                    CopyKind::ToHost => (host, block.at(bytes).cast_const()),
+                    CopyKind::ToDevice => (block.at(bytes), small.expected[bytes..].as_ptr()),
+                    _ => (block.at(bytes), small.at(bytes).cast_const()),
+                };
+                copier.enqueue(kind, to, from, bytes);
+                if kind != CopyKind::ToHost {
+                    block.expected[part.clone()].copy_from_slice(&small.expected[part]);
+                }
+            }
+            rig.sync(stream);
+            if kind != CopyKind::ToHost {
+                copier.copy(CopyKind::ToHost, read.as_mut_ptr(), block.at(0), BYTES);
+            }
+            if let Some(place) = read.iter().zip(&block.expected).position(|(a, b)| a != b) {
+                let bytes = 1 << place.max(1).ilog2();
+                rig.link.breach(format!(
+                    "a {bytes}-byte copy {direction} ran before the earlier work on its stream"
+                ));
+            }
+        }
     }
 
     /// Several threads create streams, allocate, copy and record events at the same time.

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use cclkit::{Call, DType, Event, Feature, Op, Progress};
+use cclkit::{Call, DType, Event, Feature, Op, Progress, Stream};
 
 use super::{COUNTS, Scene, pause};
+use crate::cases::{CALLS, Operation};
 use crate::rank::memory::Arena;
 use crate::rank::rig::Rig;
 use crate::report::Route;
@@ -46,7 +47,8 @@ impl Scene<'_> {
                     record_more();
                 }
                 (_, true) => {
-                    while link.must(event.sync_for(Duration::ZERO)) == Progress::Pending {
+                    let limit = Duration::from_micros(if round == 5 { 0 } else { 500 });
+                    while link.must(event.sync_for(limit)) == Progress::Pending {
                         std::thread::yield_now();
                     }
                 }
@@ -128,6 +130,25 @@ impl Scene<'_> {
                 rig.verify([&results[*complete]]);
             }
             streams.iter().chain([&side]).for_each(|stream| rig.sync(stream));
+        }
+        self.event_after_each_call(arena, &reader);
+    }
+
+    /// A library may hold small calls back until the stream is synchronised, which a framework
+    /// that waits for events never does.
+    fn event_after_each_call(&self, arena: &mut Arena, reader: &Stream) {
+        let (rig, link) = (self.rig, self.rig.link);
+        let small = |&call: &Call| Operation::new(call, DType::F32, rig.ranks, COUNTS[0]);
+        for (round, form) in CALLS.iter().map(small).filter(|it| self.can_run(it)).enumerate() {
+            let [staged] = rig.place_each(arena, [self.image_of(form, round)]);
+            rig.load([&staged]);
+            self.start_with_one_late(round);
+            rig.call(&staged, &rig.world, &rig.stream);
+            link.doing("waiting for an event that was recorded after", Some(form));
+            link.must(rig.stream.record().and_then(|event| event.sync()));
+            link.must(staged.download(reader));
+            rig.sync(reader);
+            rig.verify([&staged]);
         }
     }
 }

@@ -120,6 +120,11 @@ impl Scene<'_> {
                 rig.link.doing("waiting for a killed peer in", Some(staged[0].image.operation));
                 pause(if rig.has(Feature::Abort) { 20 } else { 5 });
             }
+            // A library's watchdog may end the process some time after the error.
+            for _ in 0..if self.number == 0 { 15 } else { 0 } {
+                rig.link.doing("holding a communicator whose peer has died", None);
+                pause(100);
+            }
             rig.link.retire(Verdict::Passed, State::Spent)
         })
     }

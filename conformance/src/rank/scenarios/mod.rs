@@ -117,6 +117,7 @@ pub(super) fn run(rig: &Rig, arena: &mut Arena, scenario: Scenario, key: Key) ->
         Kind::Chain => scene.chain(arena),
         Kind::Late => scene.late(arena),
         Kind::BatchMeetsPlain => scene.batch_meets_plain(arena)?,
+        Kind::SmallCopies => scene.small_copies(arena),
         Kind::TwoStreams => scene.two_streams(arena),
         Kind::TwoCommunicators => scene.two_communicators(arena)?,
         Kind::ThreadsInTurn => scene.threads_in_turn(arena),

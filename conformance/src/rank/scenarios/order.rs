@@ -274,6 +274,9 @@ impl Scene<'_> {
         let rig = self.rig;
         for early in [Direction::Recv, Direction::Send] {
             self.collective_within_ring(arena, early);
+            if rig.ranks <= 3 {
+                self.ring_within_collective(arena, usize::from(early == Direction::Send));
+            }
             if rig.ranks == 3 {
                 self.peers_in_reverse(arena, early);
                 Scene { rig: &rig.on(rig.new_world()), ..*self }.peers_in_reverse(arena, early);
@@ -295,6 +298,30 @@ impl Scene<'_> {
         rig.load([&ring, &collective]);
         self.around_ring(&ring, early, &rig.new_stream(), || {
             rig.call(&collective, &rig.world, &rig.stream)
+        });
+        rig.fetch_and_verify([&ring, &collective]);
+    }
+
+    /// The `late` rank joins a collective only after a ring has finished, which the others make
+    /// while they wait in that collective.
+    fn ring_within_collective(&self, arena: &mut Arena, late: usize) {
+        let (rig, side) = (self.rig, self.rig.new_stream());
+        let images = [Call::Send, Call::AllReduce].map(|call| self.image(call, COUNTS[1], late));
+        let [ring, collective] = rig.place_each(arena, images);
+        rig.load([&ring, &collective]);
+        let finish = |staged, stream| {
+            rig.call(staged, &rig.world, stream);
+            rig.sync(stream);
+        };
+        std::thread::scope(|scope| {
+            if rig.rank != late {
+                rig.spawn(scope, || finish(&collective, &side));
+                pause(5);
+            }
+            finish(&ring, &rig.stream);
+            if rig.rank == late {
+                finish(&collective, &side);
+            }
         });
         rig.fetch_and_verify([&ring, &collective]);
     }
