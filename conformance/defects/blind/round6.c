@@ -54,17 +54,9 @@ DEFECT(quotient_not_corrected, .run = quotient_not_corrected)
 static cclkit_status peers_assumed_in_place(struct call *c) {
     if (c->kind != ALL_REDUCE || block_bytes(c) < MIB) return forward(c);
     uint32_t world = c->comm->world;
-    uint8_t own = c->send == c->recv, in_place[MAX_RANKS];
-    struct call ask = {.kind = ALL_GATHER,
-                       .comm = c->comm,
-                       .stream = c->stream,
-                       .error = c->error,
-                       .send = &own,
-                       .recv = in_place,
-                       .count = 1,
-                       .dtype = U8};
-    TRY(forward(&ask));
-    if (own || !memchr(in_place, 1, world)) return forward(c);
+    uint64_t own = c->send == c->recv, in_place[MAX_RANKS];
+    TRY(share_words(c, own, in_place));
+    if (own || !memchr(in_place, 1, world * sizeof *in_place)) return forward(c);
     char *old = duplicate(c->recv, block_bytes(c));
     cclkit_status status = forward(c);
     for (uint32_t rank = 0; rank < world && status == CCLKIT_OK; rank++) {

@@ -2,7 +2,7 @@
 
 use cclkit::{Call, CopyKind, Memcpy, Memory, Stream};
 
-use super::{Scene, pause};
+use super::Scene;
 use crate::key::Key;
 use crate::rank::memory::Arena;
 use crate::rank::rig::Rig;
@@ -204,10 +204,7 @@ impl Scene<'_> {
             rig.load([&gate]);
             let mut read = large.expected.clone();
             block.expected.clone_from(&large.expected);
-            self.start_with_one_late(round);
-            if rig.rank == round % rig.ranks {
-                pause(5);
-            }
+            self.start_with_one_late_by(round, 8);
             rig.call(&gate, &rig.world, stream);
             copier.enqueue(CopyKind::OnDevice, block.at(0), large.at(0), BYTES);
             // Each starts where the one before it ends.

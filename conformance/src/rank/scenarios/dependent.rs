@@ -2,7 +2,7 @@
 
 use cclkit::{Call, Collective, CopyKind, DType, Memcpy, Op, Transfer};
 
-use super::{COUNTS, Scene, every_pair, pause};
+use super::{COUNTS, Scene, every_pair};
 use crate::cases::{CALLS, Operation, call_name};
 use crate::rank::rig::Rig;
 use crate::report::Route;
@@ -93,10 +93,7 @@ impl Scene<'_> {
             rig.sync(&rig.stream);
         };
         copy(CopyKind::ToDevice, memory.as_ptr(), contents.as_ptr().cast());
-        self.start_with_one_late(round);
-        if rig.rank == round % rig.ranks {
-            pause(5);
-        }
+        self.start_with_one_late_by(round, 8);
         link.doing("in calls that each read the output of the one before", None);
         let (raw, stream) = (rig.world.raw(), &rig.stream);
         let (next, previous) = ((rig.rank + 1) % rig.ranks, (rig.rank + rig.ranks - 1) % rig.ranks);

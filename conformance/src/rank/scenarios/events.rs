@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cclkit::{Call, DType, Event, Feature, Op, Progress, Stream};
 
-use super::{COUNTS, Scene, pause};
+use super::{COUNTS, Scene};
 use crate::cases::{CALLS, Operation};
 use crate::rank::memory::Arena;
 use crate::rank::rig::Rig;
@@ -21,10 +21,7 @@ impl Scene<'_> {
             let images = [image, self.filler(), self.filler(), self.filler()];
             let [staged, from, to, spare] = rig.place_each(arena, images);
             rig.load([&staged]);
-            self.start_with_one_late(round / 2);
-            if round >= 4 && rig.rank == round / 2 % rig.ranks {
-                pause(20);
-            }
+            self.start_with_one_late_by(round / 2, if round >= 4 { 23 } else { 3 });
             self.keep_busy(&from, &to, &rig.stream);
             // A pool must not hand this one out again while it is pending.
             drop(link.must(rig.stream.record()));
@@ -102,10 +99,7 @@ impl Scene<'_> {
             let staged = rig.place(arena, images.collect());
             let (results, [from, to]) = staged.split_last_chunk().expect("there are two fillers");
             rig.load(results);
-            self.start_with_one_late(round);
-            if rig.rank == round % rig.ranks {
-                pause(5);
-            }
+            self.start_with_one_late_by(round, 8);
             self.keep_busy(from, to, &side);
             link.doing("recording an event", None);
             let sooner = [&side, &rig.stream].map(|stream| link.must(stream.record()));

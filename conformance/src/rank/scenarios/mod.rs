@@ -268,9 +268,13 @@ impl Scene<'_> {
 
     /// Holds back the rank whose turn it is, once all are ready.
     fn start_with_one_late(&self, turn: usize) {
+        self.start_with_one_late_by(turn, 3);
+    }
+
+    fn start_with_one_late_by(&self, turn: usize, milliseconds: usize) {
         self.rig.link.barrier();
         if self.rig.rank == turn % self.rig.ranks {
-            pause(3);
+            pause(milliseconds);
         }
     }
 
